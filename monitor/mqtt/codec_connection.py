@@ -1,6 +1,7 @@
 """The fast transport: the mqtt5 codec on an asyncio Protocol, reading and acknowledging in bulk."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from functools import cache
 from itertools import cycle
@@ -14,6 +15,8 @@ from monitor.mqtt.client import ANSWER_SECONDS
 from monitor.mqtt.connection import (
     FIRST_FAILURE_CODE,
     LAST_PACKET_ID,
+    TOO_LARGE,
+    TOO_LARGE_CODE,
     WILL_REFUSALS,
     WINDOW,
     BrokerRefusedError,
@@ -30,6 +33,7 @@ from monitor.mqtt.connection import (
 
 _QOS = mqtt5.QoS.AT_LEAST_ONCE
 _REST_SECONDS = 0.001
+_TOO_LARGE_ANSWER = re.compile(b"(?s)\x40(?:\3(..)%c|\4(..)%c\0)" % (TOO_LARGE_CODE, TOO_LARGE_CODE))
 
 
 @cache
@@ -142,10 +146,13 @@ class CodecConnection(Connection, asyncio.Protocol):
                     self._begin_rest()
             if other is None:
                 return
-            if isinstance(other, ValueError):
-                self.abort(UnreadablePacketError(f"the mqtt5 codec cannot read a packet: {other}"))
-            else:
+            if not isinstance(other, ValueError):
                 self._dispatch(other)
+            elif answer := _TOO_LARGE_ANSWER.match(bytes(self._unread[:6])):
+                del self._unread[: answer.end()]
+                self._listener.on_published(int.from_bytes(answer[1] or answer[2]), TOO_LARGE)
+            else:
+                self.abort(UnreadablePacketError(f"the mqtt5 codec cannot read a packet: {other}"))
 
     def _begin_rest(self) -> None:
         """A broker writes each message by itself, and every read takes the interpreter from the engines' thread."""

@@ -17,6 +17,8 @@ SMALLEST_WINDOW = 10  # with fewer messages than this in flight, a broker is hol
 LAST_PACKET_ID = 65535
 FIRST_FAILURE_CODE = 128
 WILL_REFUSALS = (154, 155)  # the reason codes "retain not supported" and "QoS not supported"
+# Past its `message_size_limit`, Mosquitto puts this code in a PUBACK. MQTT forbids that, so our libraries balk.
+TOO_LARGE_CODE, TOO_LARGE = 149, "Packet too large"
 
 
 class Publishing(NamedTuple):

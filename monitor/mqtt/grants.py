@@ -27,9 +27,11 @@ def shortfalls(options: ConnectOptions, granted: ConnAck) -> Iterator[tuple[str,
         yield f"packets of at most {granted.largest_packet} bytes", "larger alarm messages are shortened"
 
 
-def shortened(publication: Publication, largest_packet: int) -> Publication | None:
+def shortened(publication: Publication, largest_packet: int | None, largest_payload: float) -> Publication | None:
     """The fullest form of an alarm message that fits, if any does."""
-    room = largest_packet - len(publication.topic.encode()) - _PACKET_OVERHEAD
+    room = largest_payload
+    if largest_packet:
+        room = min(room, largest_packet - len(publication.topic.encode()) - _PACKET_OVERHEAD)
     if len(publication.payload) <= room:
         return publication
     said = orjson.loads(publication.payload or b"{}")

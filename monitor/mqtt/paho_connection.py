@@ -4,7 +4,7 @@ import asyncio
 import socket
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from paho.mqtt.client import Client, ConnectFlags, DisconnectFlags, MQTTMessage
 from paho.mqtt.enums import CallbackAPIVersion, MQTTErrorCode, MQTTProtocolVersion
@@ -16,7 +16,10 @@ from paho.mqtt.subscribeoptions import SubscribeOptions
 from monitor.model.messages import Command, Message, Publication
 from monitor.mqtt.client import ANSWER_SECONDS, configure
 from monitor.mqtt.connection import (
+    FIRST_FAILURE_CODE,
     LAST_PACKET_ID,
+    TOO_LARGE,
+    TOO_LARGE_CODE,
     WILL_REFUSALS,
     WINDOW,
     BrokerRefusedError,
@@ -38,6 +41,7 @@ class _PingingClient(Client):
     """paho keeps pings to itself. To us, an answer proves that the broker has dealt with all that went before."""
 
     on_ping_answer: Callable[[], None]
+    too_large = False  # what the latest PUBACK really said
 
     def ping(self) -> None:
         self._send_pingreq()
@@ -45,6 +49,13 @@ class _PingingClient(Client):
     def _handle_pingresp(self) -> MQTTErrorCode:
         self.on_ping_answer()
         return super()._handle_pingresp()
+
+    def _handle_pubackcomp(self, cmd: Literal["PUBACK", "PUBCOMP"]) -> MQTTErrorCode:
+        packet = self._in_packet["packet"]
+        self.too_large = len(packet) > 2 and packet[2] == TOO_LARGE_CODE
+        if self.too_large:
+            packet[2] = FIRST_FAILURE_CODE
+        return super()._handle_pubackcomp(cmd)
 
 
 class PahoConnection(Connection):
@@ -208,7 +219,8 @@ class PahoConnection(Connection):
 
     def _on_publish(self, _client: Client, _data: object, packet_id: int, reason: ReasonCode, _more: object) -> None:
         if self.publishing.qos:  # otherwise paho tells only of having written it
-            self._listener.on_published(packet_id, str(reason) if reason.is_failure else None)
+            refusal = TOO_LARGE if self._client.too_large else str(reason)
+            self._listener.on_published(packet_id, refusal if reason.is_failure else None)
 
     def _on_disconnect(
         self, _client: Client, _data: object, flags: DisconnectFlags, reason: ReasonCode, _more: object

@@ -1,5 +1,6 @@
 """Publishes a status, and then the outboxes' alarm messages: each outbox in order, each message at least once."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -8,8 +9,8 @@ from operator import attrgetter
 from monitor.logs import LimitedLog, log
 from monitor.model.messages import Publication
 from monitor.mqtt.client import ANSWER_SECONDS
-from monitor.mqtt.connection import ConnAck, Connection
-from monitor.mqtt.grants import shortened
+from monitor.mqtt.connection import TOO_LARGE, ConnAck, Connection
+from monitor.mqtt.grants import GRANTS_LESS, shortened
 from monitor.mqtt.outbox import Numbered, Outbox
 
 _MOST_IN_FLIGHT = 20
@@ -41,6 +42,10 @@ class _HangUpBackoff:
     def tried(self) -> None:
         self._tried_at = self._tried_at or time.monotonic()
 
+    def excuse(self) -> None:
+        """The broker has said what was wrong, and we have mended that."""
+        self._tried_at = None
+
     def still_connected(self) -> None:
         """An acknowledgement proves nothing: on 3.1.1 there is one even for a message that was refused."""
         if self._tried_at is not None and time.monotonic() - self._tried_at >= _HANG_UP_SECONDS:
@@ -67,7 +72,8 @@ class Publisher:
         self._status: Publication | None = None  # until it is sent
         self._status_id: int | None = None  # until it is answered
         self._status_backoff, self._alarm_backoff = _HangUpBackoff("our status"), _HangUpBackoff("alarms")
-        self._in_flight: dict[int, tuple[Outbox, Numbered]] = {}  # by packet id
+        self._in_flight: dict[int, tuple[Outbox, Numbered, int]] = {}  # by packet id, with the payload's size as sent
+        self._largest_payload = math.inf  # as far as refusals show
         self._window = _MOST_IN_FLIGHT
         self._unpinged: list[int] = []  # sent at QoS 0 since the last ping
         self._pinged: deque[list[int]] = deque()  # and before each ping that is under way
@@ -93,7 +99,7 @@ class Publisher:
         self._status_backoff.disconnected()
         self._alarm_backoff.disconnected()
         while self._in_flight:
-            _, (outbox, message) = self._in_flight.popitem()
+            _, (outbox, message, _) = self._in_flight.popitem()
             outbox.put_back(message)
         for outbox in self._outboxes():
             outbox.retry_refused()
@@ -122,6 +128,9 @@ class Publisher:
             self._on_status_published(refusal)
         elif sent := self._in_flight.pop(packet_id, None):
             sent[0].answered(sent[1], refusal)
+            if refusal == TOO_LARGE:
+                self._send_less_than(sent[2])
+                sent[0].retry_refused()
             self._answer_due = time.monotonic() + ANSWER_SECONDS
             if len(self._in_flight) > self._window // 2:
                 return
@@ -155,14 +164,22 @@ class Publisher:
             if (message := outbox.take_next()) is None:
                 outboxes.remove(outbox)
                 continue
-            publication = shortened(message[1], largest) if largest else message[1]
+            # Mosquitto hangs up after each refusal, so we keep well below the last where we can.
+            publication = shortened(message[1], largest, 0.75 * self._largest_payload)
+            publication = publication or shortened(message[1], largest, self._largest_payload)
             if publication is None:
                 event = "an alarm message is dropped, since even its shortest form is too large for the broker"
                 self._limited.warning("too large", event, topic=message[1].topic, largest_packet=largest)
                 outbox.answered(message, None)
             else:
-                self._in_flight[self._publish(connection, publication)] = outbox, message
+                self._in_flight[self._publish(connection, publication)] = outbox, message, len(publication.payload)
                 self._alarm_backoff.tried()
+
+    def _send_less_than(self, size: int) -> None:
+        if self._largest_payload == math.inf:
+            log.warning(GRANTS_LESS, granted=f"payloads under {size} bytes", cost="larger alarm messages are shortened")
+        self._largest_payload = min(self._largest_payload, size - 1)
+        self._alarm_backoff.excuse()
 
     def _on_status_published(self, refusal: str | None) -> None:
         self._status_id = None

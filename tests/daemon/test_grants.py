@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.belts import JAM, as_messages, belt_events, say, wait_until_drained
+from tests.support.belts import JAM, TRIP, as_messages, belt_events, say, wait_until_drained
 from tests.support.broker import DURABLE, Mosquitto
 from tests.support.environment import eventually
 from tests.support.forked import ForkedDaemon
@@ -49,6 +49,26 @@ def test_an_alarm_too_large_for_the_broker_is_shortened_or_dropped_with_a_warnin
             said = json.loads(payload)
             assert (said["shortened"], said["name"], said["stream"], said["alarm"]) == (True, "jam", "a", True)
         eventually(lambda: daemon.metric("fsm_outbox_messages") == 0)
+
+
+@pytest.mark.parametrize("transport", ["auto", "paho"])
+def test_alarms_are_shortened_and_keep_their_order_under_a_limit_that_the_broker_did_not_announce(tmp_path, transport):
+    def changes():
+        return {said["id"]: said["change"] for said in (json.loads(message.payload) for message in heard)}
+
+    with (
+        Mosquitto(tmp_path, [*DURABLE, "message_size_limit 500"]) as broker,
+        broker.listen("fsm-monitor/alarms/#") as heard,
+        ForkedDaemon(tmp_path, broker.url, mqtt={"transport": transport}) as daemon,
+    ):
+        say(broker, "a", JAM + TRIP * 40 + JAM * 2)
+        eventually(lambda: len(changes()) == 3)
+        eventually(lambda: daemon.metric("fsm_outbox_messages") == 0)
+        assert len(grants(daemon)) == 1 and {entry["protocol"] for entry in daemon.logged("connected")} == {"5"}
+        assert list(changes().values()) == ["raised", "cleared", "raised"]
+        (said,) = map(json.loads, broker.retained("fsm-monitor/alarms/#").values())
+        assert (said["shortened"], said["change"], said["name"]) == (True, "raised", "jam")
+        assert said["incident"] == daemon.stream("a")["active"][0]["incident"]
 
 
 def test_qos_0_messages_dropped_during_a_pause_are_reported_and_are_no_fault(tmp_path):
