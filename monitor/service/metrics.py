@@ -1,7 +1,7 @@
 """Prometheus metrics, computed at scrape time from copies, so that an event costs them nothing."""
 
 import platform
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import get_args, get_type_hints
@@ -102,6 +102,7 @@ class Scrape:
     """One scrape's copies. Nothing here is shared with the pipeline, so any thread may render it."""
 
     health: Health
+    monitors: Collection[str]  # those that are configured; a worker may hold no streams of some
     views: Mapping[str, MonitorView]
     alarmed_runs: Sequence[Run]  # those that ended lately, newest first
     max_streams: int | None  # for each monitor; None shares SERIES_BUDGET among them
@@ -155,10 +156,14 @@ class Scrape:
         yield "fsm_build_info", _BUILD, 1
 
     def _counters(self) -> Iterator[Sample]:
-        """Each starts at zero, or Prometheus would not see its first increase."""
+        """Each starts at zero, or Prometheus would not see its first increase.
+
+        Those of a removed monitor end, or they would stand still and look like traffic that has stopped.
+        """
         monitors = [view.overview.monitor for view in self.views.values()]
         for name, count in {**dict.fromkeys(self.views, 0), **self.health.observations}.items():
-            yield "fsm_observations_total", (name,), count
+            if name in self.monitors:
+                yield "fsm_observations_total", (name,), count
         for family, counts, keys in (
             ("fsm_alarms_total", self.health.alarms, [(m.name, key) for m in monitors for key in m.alarm_names]),
             ("fsm_messages_rejected_total", self.health.rejected, [(m.name, r) for m in monitors for r in _REASONS]),
@@ -169,7 +174,8 @@ class Scrape:
             ),
         ):
             for key, count in {**dict.fromkeys(keys, 0), **counts}.items():
-                yield family, key, count
+                if key[0] in self.monitors:
+                    yield family, key, count
 
 
 def _share_budget(views: Mapping[str, MonitorView]) -> dict[str, int]:

@@ -31,7 +31,7 @@ def test_a_stream_with_many_steps_exports_those_that_differ_most(tmp_path, keys,
         engine.apply([Event("s", f"e{at}", time=now)])
     view = MonitorView(engine.monitor, [engine.overview], now, {}, {"bytes": 0})
     families = text_string_to_metric_families(
-        Scrape(Health(), {"press": view}, [], None, "", now, now).render().decode()
+        Scrape(Health(), ["press"], {"press": view}, [], None, "", now, now).render().decode()
     )
     (recent,) = (family.samples for family in families if family.name == "fsm_step_recent_seconds")
     assert len(recent) == 12

@@ -114,6 +114,15 @@ async def test_measured_loss_stands_apart_from_the_configured_rate_and_survives_
         )
 
 
+async def test_a_removed_monitor_leaves_no_counter_that_would_look_like_stopped_traffic():
+    async with serving(conveyor(), conveyor(name="convyor")) as site:
+        site.send("a", JAMMED * 20, engine=1, end=True)
+        site.health.observations["convyor"] = site.health.rejected["convyor", "not_json"] = 5
+        site.engines.pop()
+        metrics = await site.metrics()
+    assert not [name for name, series in metrics.items() if any("convyor" in labels for labels in series)]
+
+
 async def test_a_run_that_ended_in_alarm_is_still_named():
     async with serving() as site:
         site.send("bad", JAMMED * 20, end=True)

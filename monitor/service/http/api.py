@@ -74,6 +74,7 @@ class ApiEndpoints:
             runs = await asyncio.to_thread(self._service.history.runs_with_alarm, RUNS_LISTED, lately)
         scrape = Scrape(
             health=health,
+            monitors=self._service.monitors.keys(),
             views=await self._fleet.views(),
             alarmed_runs=runs,
             max_streams=self._settings.max_exported_streams,
