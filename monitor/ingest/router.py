@@ -128,6 +128,11 @@ class Router:
         """By topic, since several monitors may ask the same."""
         return {command.topic: command for d in self._decoders for command in d.take_commands()}
 
+    def interrupt(self, monitor: str) -> None:
+        for decoder in self._decoders:
+            if decoder.monitor == monitor:
+                decoder.interrupt()
+
     def forget(self, monitor: str, stream: str) -> None:
         for decoder in self._decoders:
             if decoder.monitor == monitor:

@@ -25,6 +25,7 @@ from monitor.model.monitor import Monitor
 from monitor.model.results import AlarmChange, Notice, Rejected, Removed
 from monitor.pipeline.alarm_messages import Announcer
 from monitor.pipeline.dispatch import Dispatcher, Received
+from monitor.pipeline.hearing import Hearing
 from monitor.pipeline.overflow import QUEUE_FULL, SuspectedOverflow
 from monitor.pipeline.redo_log import Hurry, RedoLog
 from monitor.pipeline.removed_monitors import MonitorState, RemovedMonitors, monitor_of
@@ -93,6 +94,7 @@ class Pipeline:
         self._unqueued = set(orjson.loads(self._own_rows.get("qos0", b"[]")))
         self._publishing = orjson.loads(self._own_rows.get("publishing", b"true"))
         self._removed = RemovedMonitors(self._own_rows)
+        self._hearing = Hearing(self._own_rows)
         self._announcers = {
             name: Announcer(name, config.service, items) for name, items in _owned(stored, ANNOUNCER).items()
         }
@@ -203,6 +205,8 @@ class Pipeline:
             self._dispatcher.unqueued.clear()
         for name in self.engines:
             self.apply(name, PossibleGap(missed=name in affected))
+        for name in affected:
+            self._dispatcher.router.interrupt(name)
         if cause == QUEUE_FULL:
             not_yet = self._overflow.can_wait
             affected = [
@@ -305,12 +309,14 @@ class Pipeline:
         self.filters = dispatcher.router.filters
         returned = self._removed.returning(config).keys()
         self._delete(self._removed.follow(config))
-        for name in returned:
-            # Nobody watched its streams meanwhile.
-            if self._now:
-                dispatcher.apply(name, Resume(self._now))
+        for name in returned if self._now else ():
+            dispatcher.apply(name, Resume(self._now))  # nobody watched its streams meanwhile
+        unheard = sorted(name for name in self._hearing.follow(config) | returned if engines[name].streams)
+        for name in unheard:
+            dispatcher.router.interrupt(name)
             dispatcher.apply(name, PossibleGap(missed=True))
-            dispatcher.flush()
+        dispatcher.flush()
+        self._report_missed("the monitor was not configured for a time, or listened for other messages", unheard)
         for engine in engines.values() if self._paced else ():
             engine.pace_deadlines(_SLICE_WHEN_BUSY)
         self._counted = {name: engine.observations for name, engine in engines.items()}
@@ -368,7 +374,7 @@ class Pipeline:
 
     def _own_state(self) -> dict[str, bytes]:
         own = {"qos0": sorted(self._unqueued), "publishing": self._publishing, "restating": self._restating}
-        return {key: orjson.dumps(value) for key, value in own.items()} | self._removed.rows()
+        return {key: orjson.dumps(value) for key, value in own.items()} | self._removed.rows() | self._hearing.rows()
 
     def _delete(self, states: Mapping[str, MonitorState]) -> None:
         for name, state in states.items():

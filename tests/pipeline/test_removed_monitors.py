@@ -67,6 +67,32 @@ def test_the_time_away_is_neither_silence_nor_the_machines_fault(tmp_path):
     assert rig.engine.recent("a")[-1].after_gap
 
 
+@pytest.mark.parametrize(
+    "typo",
+    [
+        {"name": "n"},
+        {"topic": "plnt/{stream}"},
+        {"payload": {"symbol": "x"}},
+        {"payload": {"symbol": "e", "where": "x"}},
+    ],
+    ids=str,
+)
+def test_events_that_a_typo_hid_are_reported_and_are_no_fault(rig, typo):
+    def say(symbols):
+        return rig.say([json.dumps({"e": symbol}) for symbol in symbols])
+
+    keys = {"payload": {"symbol": "e"}, "sensor": {"deletion": 0, "insertion": 0}}
+    rig.change(**keys)
+    say(TRIP * 3 + TRIP[:1])
+    rig.change(**keys, silence={"limit": 60})
+    assert rig.settled.interruptions == 0
+    rig.change(**keys | typo)
+    say(TRIP[1:])
+    rig.change(**keys)
+    assert rig.settled.interruptions == 1
+    assert say(TRIP) == [] and rig.engine.result("a").events == 21
+
+
 def test_a_cluster_starts_a_monitor_afresh_that_returns_on_another_topic(rig):
     service = {"cluster": {"servers": ["nats://127.0.0.1:4222"]}}
     rig.say(JAM)

@@ -63,6 +63,10 @@ class Decoder(ABC):
         """What to ask of the senders since the last call. It is asked again if it is lost."""
         return []
 
+    def interrupt(self) -> None:
+        """Messages may have been missed here."""
+        return
+
     def forget(self, stream: str) -> None:
         """The engine no longer holds this stream, though it may speak again."""
         return

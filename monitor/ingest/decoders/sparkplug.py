@@ -14,7 +14,15 @@ from monitor.ingest.decoders.base import Decoder, Route
 from monitor.ingest.decoders.fields import as_name, as_sequence, as_value
 from monitor.ingest.decoders.signals import together
 from monitor.ingest.decoders.sparkplug_nodes import EdgeNodes, Sender
-from monitor.ingest.decoders.sparkplug_payload import has_type, is_good, metric_value, parse_payload, seconds_of
+from monitor.ingest.decoders.sparkplug_payload import (
+    has_kind,
+    has_type,
+    is_good,
+    kinds_by_alias,
+    metric_value,
+    parse_payload,
+    seconds_of,
+)
 from monitor.ingest.decoders.sparkplug_rebirth import RebirthRequests
 from monitor.model.events import Event, Value
 from monitor.model.inputs import Retire
@@ -106,6 +114,10 @@ class SparkplugDecoder(Decoder):
     def take_commands(self) -> list[Command]:
         return self._requests.take() if self._requests else []
 
+    def interrupt(self) -> None:
+        """Where we may ask for a birth, we do. Otherwise we go on until a value shows that one was missed."""
+        self._nodes.doubt(until_reborn=self._requests is not None)
+
     def forget(self, stream: str) -> None:
         self._nodes.forget(stream)
 
@@ -116,7 +128,8 @@ class SparkplugDecoder(Decoder):
         return self._nodes.snapshot()
 
     def restore(self, node: str, stored: bytes) -> bool:
-        return self._nodes.restore(node, stored)
+        self._nodes.restore(node, stored)
+        return True
 
     def _decode_rewritten(self, topic: str, payload: bytes, received: float | None) -> list[Decoded]:
         """Puts the dots back. Only the nodes that are known can tell where a node's name ends and a device's begins."""
@@ -148,7 +161,8 @@ class SparkplugDecoder(Decoder):
         }
         mistaken = sender.presumed and not sender.metrics
         sender.declared = sender.current = True
-        sender.presumed = sender.awaited = False
+        sender.presumed = sender.awaited = sender.unsure = False
+        (sender.first_alias, sender.kinds), sender.former = kinds_by_alias(message), None
         self._nodes.changed(name)
         return [(self.monitor, Retire(stream))] if mistaken else []
 
@@ -162,6 +176,8 @@ class SparkplugDecoder(Decoder):
                     self._nodes.changed(name)
             else:
                 watched = by_alias.get(metric.alias)
+                if sender.unsure and sender.current and not _as_born(sender, watched, metric):
+                    sender.current = False
                 if not sender.current:
                     self._use_old_aliases(name, stream, sender, watched, metric)
             if watched and watched in self._signals and not metric.is_historical:
@@ -185,6 +201,7 @@ class SparkplugDecoder(Decoder):
         outdated = sender.declared and watched and not has_type(metric, sender.metrics[watched][1])
         if outdated or not sender.awaited:
             sender.awaited, sender.declared = True, sender.declared and not outdated
+            sender.former = None if outdated else sender.former
             self._nodes.changed(name)
         if not sender.declared:
             sender.dead = False
@@ -219,6 +236,12 @@ class SparkplugDecoder(Decoder):
     def _unknown_values(self, sender: Sender) -> dict[str, Value]:
         """A dead sender's signals are stale until it sends them again."""
         return {name: None for name in sender.metrics if name in self._signals}
+
+
+def _as_born(sender: Sender, watched: str | None, metric: Any) -> bool:
+    if sender.kinds:
+        return has_kind(metric, sender.first_alias, sender.kinds)
+    return not watched or has_type(metric, sender.metrics[watched][1])
 
 
 def _session(message: Any) -> int | None:

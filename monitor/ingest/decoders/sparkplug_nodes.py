@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import orjson
 
@@ -11,17 +11,30 @@ from monitor.config.settings.source import SPARKPLUG_MODULUS
 _UNWATCHED_SENDERS = 100_000  # room for those that are no streams
 _MOST_MISSED_SESSIONS = 16
 
+Metrics: TypeAlias = dict[str, tuple[int | None, int]]  # aliases and types, by name
+
 
 @dataclass
 class Sender:
     """A node or one of its devices."""
 
-    metrics: dict[str, tuple[int | None, int]] = field(default_factory=dict)  # the watched ones' aliases and types
+    metrics: Metrics = field(default_factory=dict)  # the watched ones
     declared: bool = False  # some birth of its has been seen
     current: bool = False  # and it has not died or reconnected since
     dead: bool = False
     presumed: bool = False  # its death was observed, though it may have no watched metric
     awaited: bool = False  # it has used aliases that no current birth gave
+    unsure: bool = False  # we have been away since its birth, and so may have missed another
+    first_alias: int = 0
+    kinds: str = ""  # of the values that its birth gave under that alias and the next ones
+    former: tuple[list[str], Metrics, bool] | None = None  # what was watched then, `metrics` and `declared`
+
+    def follow(self, before: list[str], watched: list[str]) -> None:
+        """Other metrics are watched now. What was known stays until the next birth, in case that was a mistake."""
+        sought, metrics, declared = self.former = self.former or (before, self.metrics, self.declared)
+        self.metrics = {name: metric for name, metric in metrics.items() if name in watched}
+        complete = set(watched) <= set(sought)
+        self.declared, self.current = declared and (complete or bool(self.metrics)), self.current and complete
 
 
 @dataclass
@@ -81,6 +94,17 @@ class EdgeNodes:
                 self._drop(name)
             self.changed(name)
 
+    def doubt(self, *, until_reborn: bool) -> None:
+        """Any node may have been born again unheard, even with its bdSeq counting from 0."""
+        for name, node in self._nodes.items():
+            for sender in node.senders.values():
+                if sender.current and (until_reborn or not sender.unsure):
+                    sender.unsure, sender.current = True, not until_reborn
+                    self._changed.add(name)
+            if node.session is not None:
+                node.session = None
+                self._changed.add(name)
+
     def changed(self, name: str) -> None:
         self._changed.add(name)
         self._note_awaited(name)
@@ -92,17 +116,15 @@ class EdgeNodes:
     def snapshot(self) -> dict[str, bytes]:
         return {name: self._saved(name) for name in self._nodes}
 
-    def restore(self, name: str, stored: bytes) -> bool:
-        """False if the births were read for other metrics."""
+    def restore(self, name: str, stored: bytes) -> None:
         row = orjson.loads(stored)
         watched, fields = _from_format_1(*row) if len(row) == 3 else row
-        if watched != self._watched:
-            return False
         senders = {stream: Sender(**sender) for stream, sender in fields.pop("senders").items()}
+        for sender in senders.values() if watched != self._watched else ():
+            sender.follow(watched, self._watched)
         self._nodes[name] = EdgeNode(senders, **fields)
         self._senders += len(senders)
         self._note_awaited(name)
-        return True
 
     def _saved(self, name: str) -> bytes:
         return orjson.dumps([self._watched, self._nodes[name]])

@@ -44,6 +44,9 @@ _FIELDS_OF_TYPE: dict[int, tuple[str, ...]] = {
     _BOOLEAN: ("boolean_value",),
     **dict.fromkeys((12, 14, 15), ("string_value",)),
 }
+# Numbers are one kind, since some encoders choose the field by the value.
+_KINDS = {**dict.fromkeys(_VALUES, "n"), "boolean_value": "b", "string_value": "s"}
+_ANY_KIND, _UNUSED = "?", "-"
 _YEAR_9000 = 221_845_392_000_000  # in milliseconds
 # By data type. Int8 to Int64 travel in unsigned fields.
 _SIGNED_BITS = {1: 8, 2: 16, 3: 32, 4: 64}
@@ -122,6 +125,25 @@ def is_good(metric: Any) -> bool:
 def has_type(metric: Any, datatype: int) -> bool:
     """Whether the value may be of that data type."""
     return metric.is_null or datatype not in _FIELDS_OF_TYPE or metric.WhichOneof("value") in _FIELDS_OF_TYPE[datatype]
+
+
+def kinds_by_alias(birth: Any) -> tuple[int, str]:
+    """The first alias, and a letter for each from there on. Aliases that are counted out shift when a metric is added.
+
+    There are no letters for scattered ones, which do not.
+    """
+    kinds = {m.alias: _KINDS.get(m.WhichOneof("value"), _ANY_KIND) for m in birth.metrics if m.HasField("alias")}
+    first, last = min(kinds, default=0), max(kinds, default=0)
+    if last - first >= 8 * len(kinds):
+        return 0, ""
+    return first, "".join(kinds.get(alias, _UNUSED) for alias in range(first, last + 1))
+
+
+def has_kind(metric: Any, first_alias: int, kinds: str) -> bool:
+    """Whether the birth of which `kinds_by_alias` gave these had its alias, for such a value."""
+    at = metric.alias - first_alias
+    born = kinds[at] if 0 <= at < len(kinds) else _UNUSED
+    return born != _UNUSED and born in (_ANY_KIND, _KINDS.get(metric.WhichOneof("value"), born))
 
 
 def _parsed(payload: bytes) -> Any:

@@ -15,9 +15,11 @@ from monitor.ingest.decoders.sparkplug_payload import Payload
 from monitor.ingest.router import Router
 from monitor.model.events import Gap
 from monitor.model.inputs import Retire
+from tests.support.belts import wait_for_events
 from tests.support.broker import Mosquitto
 from tests.support.daemon import Daemon
 from tests.support.environment import ROOT, eventually
+from tests.support.forked import ForkedDaemon
 from tests.support.routing import router_of
 
 CONFIG = load_config(ROOT / "config/sparkplug/config.yaml")
@@ -133,11 +135,69 @@ def test_aliases_are_refused_until_a_birth_or_a_restore(host):
     assert restarted.router.snapshot() == host.router.snapshot()
 
 
-@pytest.mark.parametrize("now", [{}, {"name": "pumps", "topic": "spBv1.0/#", "sparkplug": {"metric": "Flow"}}])
-def test_aliases_are_deleted_with_their_monitor_or_their_metric(host, tmp_path, now):
-    stored, router = host.router.snapshot(), router_of(tmp_path, now)
+def test_aliases_are_deleted_with_their_monitor(host, tmp_path):
+    stored, router = host.router.snapshot(), router_of(tmp_path, {})
     router.restore(stored.items())
     assert router.take_changes() == dict.fromkeys(stored) != {}
+
+
+def reconfigured(host, folder, **sparkplug):
+    stored = host.router.snapshot()
+    host.router = router_of(folder, {"name": "pumps", "topic": "spBv1.0/#", "sparkplug": sparkplug})
+    host.router.restore(stored.items())
+
+
+def test_aliases_outlive_a_misspelt_metric_and_its_correction(host, tmp_path):
+    reconfigured(host, tmp_path, metric="Stat")
+    assert host.hear("DDATA", 2, raw=TAHU_DATA) == ["no_birth"]
+    reconfigured(host, tmp_path, metric="State")
+    assert host.hear("DDATA", 2, raw=TAHU_DATA) == ["Starting"]
+
+
+def test_a_further_metric_needs_a_rebirth_and_the_others_are_read_meanwhile(host, tmp_path):
+    reconfigured(host, tmp_path, metric="State", metrics=["Flow"])
+    assert host.hear("DDATA", 2, raw=TAHU_DATA) == ["Starting"]
+    assert host.router.births_awaited() == {"pumps": ("Waterworks/plc",)}
+
+
+@pytest.mark.parametrize(
+    ("metric", "heard", "missed"),
+    [
+        (state("Starting"), ["Starting"], False),
+        ({"alias": 6, "int_value": 2}, [], False),
+        ({"alias": 6, "is_null": True}, [], False),
+        ({"alias": 7, "float_value": 2}, ["no_birth"], True),
+        (state("Starting", alias=6), [], True),
+        (state("Starting", alias=8), [], True),
+    ],
+)
+def test_values_show_a_rebirth_that_came_without_a_death_while_we_were_away(host, metric, heard, missed):
+    host.router.interrupt("pumps")
+    restarted(host)
+    assert host.hear("DDATA", 2, metric) == heard
+    assert bool(host.router.births_awaited()) == missed
+
+
+def test_after_an_outage_a_rebirth_is_requested_where_allowed(host, tmp_path):
+    reconfigured(host, tmp_path, metric="State", rebirth=True)
+    host.router.interrupt("pumps")
+    assert host.hear("DDATA", 2, raw=TAHU_DATA) == ["Starting"]
+    host.router.advance(0)
+    assert list(host.router.take_commands()) == ["spBv1.0/Waterworks/NCMD/plc"]
+
+
+def test_a_node_that_began_to_count_again_while_the_daemon_was_down_is_still_seen_to_die(tmp_path):
+    def publish(kind, payload):
+        broker.publish([(f"spBv1.0/Waterworks/{kind}/plc" + "/pump" * (kind[0] == "D"), payload)], qos=0)
+
+    with Mosquitto(tmp_path) as broker, ForkedDaemon(tmp_path, broker.url, CONFIG.path) as daemon:
+        publish("NBIRTH", Payload(seq=0, metrics=[session(5)]).SerializeToString())
+        publish("DBIRTH", TAHU_BIRTH)
+        wait_for_events(daemon, PUMP, 1, "pumps")
+        daemon.stop()
+        daemon.start()
+        publish("NDEATH", Payload(metrics=[session(0)]).SerializeToString())
+        wait_for_events(daemon, PUMP, 2, "pumps")
 
 
 def test_the_daemon_keeps_aliases_through_a_reload_and_a_kill(tmp_path):
