@@ -18,6 +18,7 @@ class Custody:
     original_runs: dict[str, bool] = field(default_factory=dict)  # by broker, as found at the first look
     may_be_stale: bool = False  # alarms may be retained that this state knows nothing of
     succeeds: bool = False  # and the daemon that published those is known to be gone
+    former_status: str | None = None  # on a configured status topic, before this state's daemon first connected
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Custody":
@@ -39,8 +40,8 @@ class Custody:
         self.place = place
         if self.original and config.service.alarms.take_over == self.original.client_id:
             self.original, self.may_be_stale, self.succeeds = None, True, True
-        if self.original and self.original_runs.get(place.url) and self._yields(place):
-            self._explain(config)
+        if self.original and place.url in self.original_runs and place.alarm_topic == self.original.alarm_topic:
+            self._explain(config, self.original, yields=self._yields(place))
 
     def permitted(self, config: Config, place: Place) -> Config:
         """The configuration, with no alarm messages if they would replace the original's."""
@@ -50,11 +51,19 @@ class Custody:
         silent = alarms.model_copy(update={"publish": False})
         return replace(config, service=config.service.model_copy(update={"alarms": silent}))
 
+    def for_connecting(self, config: Config) -> Config:
+        """The configuration, with the default status topic if its own would replace the original's status."""
+        if not (self.place and self._spares_status(self.place)):
+            return config
+        mqtt = config.service.mqtt.model_copy(update={"status_topic": None})
+        return replace(config, service=config.service.model_copy(update={"mqtt": mqtt}))
+
     @property
     def question(self) -> str | None:
         """The status topic that must be read before the daemon connects."""
         if self.original and self.place:
-            undecided = self._yields(self.place) and self.place.url not in self.original_runs
+            in_its_way = self._yields(self.place) or self._spares_status(self.place)
+            undecided = in_its_way and self.place.url not in self.original_runs
             if undecided or (self.shares_client_id and self.original_runs.get(self.place.url, True)):
                 return self.original.status_topic
         return None
@@ -73,16 +82,24 @@ class Custody:
     def stale(self, config: Config, retained: Mapping[str, bytes]) -> dict[str, tuple[str, str]]:
         """Of the retained alarms, those that no running daemon can be responsible for: monitor and stream by topic."""
         assert self.place
-        return alarm_streams(retained) if self.succeeds or are_abandoned(config, self.place, retained) else {}
+        abandoned = self.succeeds or are_abandoned(config, self.place, retained, self.former_status or "")
+        return alarm_streams(retained) if abandoned else {}
 
     def _yields(self, place: Place) -> bool:
         same_topic = self.original is not None and place.alarm_topic == self.original.alarm_topic
         return same_topic and self.original_runs.get(place.url, True)
 
-    def _explain(self, config: Config) -> None:
-        if config.service.alarms.publish and self.original:
+    def _spares_status(self, place: Place) -> bool:
+        same_topic = self.original is not None and place.status_topic == self.original.status_topic
+        return same_topic and self.original_runs.get(place.url, True)
+
+    @staticmethod
+    def _explain(config: Config, original: Place, *, yields: bool) -> None:
+        if config.service.alarms.publish:
             log.warning(
-                "no alarm messages are published, since the daemon that this state comes from may still be running",
+                "no alarm messages are published, since the daemon that this state comes from may still be running"
+                if yields
+                else "publishing in place of the daemon that this state comes from, whose later alarms stay retained",
                 advice="give this one an `alarms.topic` of its own or, if it replaces that one, "
-                f"set `alarms: {{take_over: {self.original.client_id}}}`",
+                f"set `alarms: {{take_over: {original.client_id}}}`",
             )

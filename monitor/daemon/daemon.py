@@ -100,8 +100,10 @@ class Daemon(Service):
         while not self._stopping and not await self._step():
             await asyncio.sleep(_RETRY_SECONDS)
         await self._look_for_original()
+        await self._look_for_predecessor()
         if self._stopping:
             return
+        await self._follow_settings()
         async with asyncio.TaskGroup() as tasks:
             connecting = tasks.create_task(self._subscriber.run())
             learning = tasks.create_task(self.watcher.work())
@@ -135,7 +137,10 @@ class Daemon(Service):
 
     async def _update_connection(self) -> None:
         await self._commit()
-        await self._subscriber.reconfigure(self.config, self._subscriptions())
+        await self._follow_settings()
+
+    async def _follow_settings(self) -> None:
+        await self._subscriber.reconfigure(self._committer.custody.for_connecting(self.config), self._subscriptions())
 
     async def _look_for_original(self) -> None:
         """A copy of another daemon's state connects only once it knows whether that daemon is running."""
@@ -157,6 +162,17 @@ class Daemon(Service):
                 advice = f"if this one replaces it, set `alarms: {{take_over: {committer.custody.original.client_id}}}`"
                 self._limited.warning(why, "not connecting yet", cause=why, advice=advice)
                 await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _look_for_predecessor(self) -> None:
+        """A new state reads a configured status topic before it writes there, to know whose the retained alarms are."""
+        custody, topic = self._committer.custody, self.config.service.mqtt.status_topic
+        if topic and custody.may_be_stale and not custody.succeeds and custody.former_status is None:
+            retained: dict[str, bytes] = {}
+            with suppress(InputError):
+                retained = await asyncio.to_thread(read_retained, self.config, [topic], self._stop_looking)
+            if not self._stopping:
+                custody.former_status = status_in(retained.get(topic)) or ""
+                await self._step()
 
     async def _clear_stale_alarms(self) -> None:
         """In rounds, since a broker sends only so many retained messages at once."""

@@ -62,8 +62,11 @@ def alarm_filters(config: Config) -> list[str]:
     return [f"{STATUS_TOPICS}+", *(f"{config.service.alarms.topic}/{topic_level(name)}/+" for name in config.sources)]
 
 
-def are_abandoned(config: Config, place: Place, retained: Mapping[str, bytes]) -> bool:
-    """Whether no other daemon that is running can be responsible for the retained alarms."""
+def are_abandoned(config: Config, place: Place, retained: Mapping[str, bytes], former_status: str = "") -> bool:
+    """Whether no other daemon that is running can be responsible for the retained alarms.
+
+    A configured status topic may be that daemon's too, so it counts as it was before we spoke: `former_status`.
+    """
     others = {
         status_in(payload)
         for topic, payload in retained.items()
@@ -71,6 +74,8 @@ def are_abandoned(config: Config, place: Place, retained: Mapping[str, bytes]) -
     }
     # Nobody else can be connected under our client id. A cluster that reads no broker, however, has no status at all.
     stopped = "offline" in others or config.service.mqtt.client_id is not None
+    if config.service.mqtt.status_topic:
+        stopped = former_status == "offline"
     return stopped and "online" not in others
 
 

@@ -88,3 +88,21 @@ def test_a_new_state_says_so_and_clears_stale_alarms_but_not_a_running_daemons(t
         eventually(lambda: changes(broker) == {"b": "raised"})
         (closed,) = (said for said in (json.loads(m.payload or "{}") for m in heard) if said.get("change") == "closed")
         assert (closed["stream"], closed["incident"], closed["alarm"]) == ("a", raised["incident"], False)
+
+
+def test_a_configured_status_topic_is_spared_by_a_trial_and_read_by_a_new_state(tmp_path, broker):
+    def status():
+        return json.loads(broker.retained("site/status")["site/status"])["status"]
+
+    mqtt = {"status_topic": "site/status"}
+    with ForkedDaemon(tmp_path, broker.url, mqtt=mqtt) as production:
+        jam(broker, production, "a")
+        with restored(production, tmp_path / "trial", broker, mqtt=mqtt, alarms={"topic": "trial"}) as trial:
+            trial.stop()
+        assert status() == "online"
+        with ForkedDaemon(tmp_path / "beside", broker.url, mqtt={**mqtt, "client_id": "laptop"}) as beside:
+            eventually(lambda: beside.logged("alarms are retained that may be another daemon's, so they are left"))
+            beside.stop()
+        production.stop()
+    with ForkedDaemon(tmp_path / "moved", broker.url, mqtt=mqtt):
+        eventually(lambda: changes(broker) == {})
