@@ -109,7 +109,7 @@ def _changed_frequency(rise: Rise, drift: Drift) -> tuple[str, tuple[StepCount, 
     step = StepCount(rise.monitor.alphabet[drift.symbol], round(drift.seen), drift.expected, drift.events)
     step = step if drift.events else count_of(rise, drift.symbol)
     text = f"{quoted(step.symbol)} has become {'more' if drift.rose else 'less'} frequent than is healthy"
-    return f"{text}: lately {long_run(rise, len(rise.reports)) or in_words([step])}", (step,)
+    return f"{text}: lately {long_run(rise, len(rise.symbols)) or in_words([step])}", (step,)
 
 
 def _unusual_totals(rise: Rise) -> tuple[str, tuple[StepCount, ...]]:
@@ -134,7 +134,7 @@ def _unusual_totals(rise: Rise) -> tuple[str, tuple[StepCount, ...]]:
 
 
 def _silence_reason(rise: Rise, deadlines: Deadlines) -> Reason:
-    last = rise.reports[-1].symbol if rise.reports else None
+    last = rise.symbols[-1] if rise.symbols else None
     return _silence(deadlines.limit(rise.slot), last)
 
 

@@ -1,7 +1,6 @@
 """Turns the alarm flags in a stream's row into alarms, and announces their changes."""
 
 import math
-from dataclasses import replace
 from itertools import islice
 from typing import Literal, TypeAlias
 
@@ -107,7 +106,7 @@ class AlarmTracker:
                 continue
             explanation = self.explainer.explain(rises.rise(at), kind)
             if standing:
-                alarm = replace(standing, name=name, explanation=explanation)
+                alarm = standing._replace(name=name, explanation=explanation)
             else:
                 alarm = Alarm(kind, name, time, events, explanation, self._new_incident(slot, kind, time, events))
             changes.append(("changed" if standing else "raised", alarm))

@@ -63,7 +63,7 @@ def strongest_steps(rise: Rise, since: int = 0) -> Evidence:
                 int(pair_seen[row, z]),
                 pair_expected.item(row, z),
                 events,
-                rise.reports[following[place == row][0] - 1].symbol,
+                rise.symbols[following[place == row][0] - 1],
             )
             for row, z in places
         ]
@@ -80,7 +80,7 @@ def strongest_steps(rise: Rise, since: int = 0) -> Evidence:
 def single_event(rise: Rise, at: int) -> Evidence:
     replay, seen = rise.replay, rise.observation(at)
     probability = replay.probability(at)
-    before = rise.reports[at - 1].symbol if at else None
+    before = rise.symbols[at - 1] if at else None
     what = "The run ended" if seen.symbol is None else f"{quoted(seen.symbol)} came"
     text = what + (f" after {quoted(before)}" if before is not None else "")
     text += f" (event {seen.number:,})" * (seen.symbol is not None)
@@ -121,7 +121,7 @@ def long_run(rise: Rise, events: int) -> str | None:
     if not again < 1 - 3 / length:
         return None
     least = "at least " * (not len(others) and rise.first > 1)
-    symbol, usual = quoted(rise.reports[len(symbols) - 1].symbol), roughly(1 / (1 - again))
+    symbol, usual = quoted(rise.symbols[len(symbols) - 1]), roughly(1 / (1 - again))
     return f"{symbol} came {least}{length} times in a row, where {usual} would be usual"
 
 

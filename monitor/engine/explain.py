@@ -16,20 +16,16 @@ class Explainer:
 
     def recent(self, slot: int) -> tuple[Observation, ...]:
         rise = Rises(self.reader, {slot: None}).rise(0)
-        return tuple(map(rise.observation, range(len(rise.reports))))
+        return tuple(map(rise.observation, range(len(rise.symbols))))
 
     def explain(self, rise: Rise, kind: AlarmKind) -> Explanation:
         rules = KINDS[kind]
         reason = rules.reason(rise, self._deadlines)
-        surprising, probability = None, None
-        expected: tuple[tuple[str | None, float], ...] = ()
-        if rules.of_events and (at := rise.most_surprising()) is not None:
-            surprising, probability = rise.observation(at), rise.replay.probability(at)
-            expected = rise.replay.expected(at, rise.monitor.alphabet)
         began, began_time = _onset(rise, kind)
-        return Explanation(
-            reason, rise.first, rise.reports, began, began_time, surprising, probability, expected, rise.states
-        )
+        if not rules.of_events or (at := rise.most_surprising()) is None:
+            return Explanation(reason, rise.states, began_time, began, *rise.recent)
+        surprise = rise.observation(at), rise.replay.probability(at), rise.replay.expected(at, rise.monitor.alphabet)
+        return Explanation(reason, rise.states, began_time, began, *rise.recent, *surprise)
 
 
 def _onset(rise: Rise, kind: AlarmKind) -> tuple[Observation | None, float | None]:
@@ -39,5 +35,5 @@ def _onset(rise: Rise, kind: AlarmKind) -> tuple[Observation | None, float | Non
         return onset, known(rise.row["onsets"][rise.row["suspect"]]["time"])
     received = known(rise.last_seen) if kind == "silence" else rise.time
     occurred = known(rise.last_occurred)
-    latest = rise.observation(len(rise.reports) - 1) if rise.reports else None
+    latest = rise.observation(len(rise.symbols) - 1) if rise.symbols else None
     return latest, received if occurred is None else occurred

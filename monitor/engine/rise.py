@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+from itertools import accumulate, compress, count, pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -17,11 +17,17 @@ from monitor.filter.native.views import Record
 from monitor.filter.operators import END, EXTRA_SYMBOLS
 from monitor.filter.step import NONE_MISSING
 from monitor.model.arrays import Floats, Ints
-from monitor.model.results import Observation, Report
+from monitor.model.monitor import Monitor
+from monitor.model.results import Observation
 
 CONTEXT = 8  # a replay that begins in mid-stream needs this many observations before its surprise means much
 _UNNAMED = "?"
-_MOST_REPORTS = 10_000
+_MOST_SHARED = 10_000
+_PLACES = np.arange(RECENT)
+
+# As in an `Explanation`: the number of the oldest observation that is kept, and then the symbols, inputs and gaps.
+Recent: TypeAlias = tuple[int, tuple[str | None, ...], tuple[str | None, ...], tuple[bool, ...]]
+_Head: TypeAlias = tuple[int, float | None, float, float, Mapping[str, str | None], Recent]
 
 
 class Replayed(NamedTuple):
@@ -49,11 +55,11 @@ class RingReader:
     def __init__(self, table: StreamTable) -> None:
         self.table = table
         self._anywhere = table.start_row(anywhere=True)
-        self._symbols = (*table.monitor.alphabet, *(None if e == END else _UNNAMED for e in range(EXTRA_SYMBOLS)))
-        self._inputs = (None, *table.monitor.inputs, _UNNAMED)
-        self._report = lru_cache(_MOST_REPORTS)(self._decode)  # so that alarms share them
+        extra = [None if symbol == END else _UNNAMED for symbol in range(EXTRA_SYMBOLS)]
+        self._symbols = np.array([*table.monitor.alphabet, *extra], object)
+        self._inputs = np.array([None, *table.monitor.inputs, _UNNAMED], object)
         self.blocks = list(pairwise(accumulate(block_sizes(table.monitor), initial=0)))
-        self.state_names = lru_cache(_MOST_REPORTS)(self._name_states)
+        self.state_names = lru_cache(_MOST_SHARED)(self._name_states)  # so that alarms share them
 
     @cached_property
     def known_totals(self) -> tuple[Ints, Floats, Floats]:
@@ -65,19 +71,28 @@ class RingReader:
         codes = np.array([monitor.alphabet.index(symbol) for symbol in symbols], np.int64)
         return codes, totals, np.array([kind.runs for kind in kinds], np.float64)
 
-    def reports(self, slot: int, first: int, stages: list[int]) -> tuple[Report, ...]:
-        if not ((annotations := self.table.annotations.get(slot)) and annotations.unknown_symbols):
-            return tuple(map(self._report, stages))
-        found = list(map(self._report, stages))
-        for number, symbol in annotations.unknown_symbols.items():
-            if 0 <= (at := number - first) < len(found) and found[at].symbol is not None:
-                found[at] = found[at]._replace(symbol=symbol)
-        return tuple(found)
+    def named(self, slots: list[int], firsts: list[int], stages: Ints, counts: list[int]) -> list[Recent]:
+        """`stages` has a row for each slot. It holds `counts` observations from number `firsts` on, and then zeros."""
+        conditions, codes = np.divmod(stages & ~GAP_BIT, len(self._symbols))
+        given, gaps = conditions % len(self._inputs), stages >= GAP_BIT
+        symbols, annotations = self._symbols[codes].tolist(), self.table.annotations
+        for at in compress(count(), map(annotations.__contains__, slots)):
+            for number, symbol in annotations[slots[at]].unknown_symbols.items():
+                if 0 <= (place := number - firsts[at]) < counts[at] and symbols[at][place] is not None:
+                    symbols[at][place] = symbol
+        inputs: list[tuple[Any, ...]] = [()] * len(slots)
+        after_gaps = inputs.copy()
+        for at in np.flatnonzero(given.any(axis=1)).tolist():
+            inputs[at] = tuple(self._inputs[given[at, : counts[at]]].tolist())
+        for at in np.flatnonzero(gaps.any(axis=1)).tolist():
+            after_gaps[at] = tuple(gaps[at, : counts[at]].tolist())
+        kept = [tuple(own if size == RECENT else own[:size]) for own, size in zip(symbols, counts, strict=True)]
+        return list(zip(firsts, kept, inputs, after_gaps, strict=True))
 
-    def replay(self, first: int, ring: list[int]) -> Replayed:
-        monitor, stages = self.table.monitor, np.array(ring, np.int64)
+    def replay(self, first: int, stages: Ints) -> Replayed:
+        monitor = self.table.monitor
         size, codes = len(monitor.alphabet), (stages & ~GAP_BIT) % len(self._symbols)
-        if ring and codes[-1] == size + END and not monitor.models_end:
+        if len(stages) and codes[-1] == size + END and not monitor.models_end:
             stages, codes = stages[:-1], codes[:-1]
         row = (self.table.fresh if first == 1 else self._anywhere).copy()
         logs, chances = np.zeros(len(stages)), np.zeros((len(stages), size + 1))
@@ -92,10 +107,6 @@ class RingReader:
         own = zip(self.table.monitor.hypotheses, states, strict=True)
         return {h.name: h.model.states[at] if 0 <= at < len(h.model.states) else None for h, at in own}
 
-    def _decode(self, stage: int) -> Report:
-        conditions, symbol = divmod(stage & ~GAP_BIT, len(self._symbols))
-        return Report(self._symbols[symbol], self._inputs[conditions % len(self._inputs)], bool(stage & GAP_BIT))
-
 
 class Rises:
     """Several streams, whose rows are read together."""
@@ -107,19 +118,35 @@ class Rises:
         self.events: list[int] = self.rows["events"].tolist()
 
     def rise(self, at: int) -> "Rise":
-        return Rise(self, at, *self._heads[at])
+        return Rise(self, at, self._heads[at])
 
     @cached_property
-    def _heads(self) -> list[tuple[bool, list[int], float, float]]:
-        columns = self.rows["ended"], read_ring(self.rows), self.rows["last_seen"], self.rows["last_occurred"]
-        return list(zip(*(column.tolist() for column in columns), strict=True))
+    def stages(self) -> Ints:
+        """A row for each stream: the observations that are kept, oldest first, and then zeros."""
+        places = (self._firsts[:, None] - 1 + _PLACES) % RECENT
+        ring = read_ring(self.rows)[np.arange(len(places))[:, None], places]
+        return np.where(self._counts[:, None] > _PLACES, ring, 0)
+
+    @cached_property
+    def _counts(self) -> Ints:
+        return np.asarray(self.rows["events"] + self.rows["ended"])
+
+    @property
+    def _firsts(self) -> Ints:
+        return np.maximum(self._counts - RECENT, 0) + 1
+
+    @cached_property
+    def _heads(self) -> list[_Head]:
+        kept = np.minimum(self._counts, RECENT).tolist()
+        recent = self.reader.named(self.slots, self._firsts.tolist(), self.stages, kept)
+        times = self.times, self.rows["last_seen"].tolist(), self.rows["last_occurred"].tolist()
+        return list(zip(self.slots, *times, self._states(), recent, strict=True))
 
     @cached_property
     def fault_probabilities(self) -> list[float | None]:
         return [result.fault_probability for result in read_results(self.reader.table, self.slots)]
 
-    @cached_property
-    def states(self) -> list[Mapping[str, str | None]]:
+    def _states(self) -> list[Mapping[str, str | None]]:
         """For each stream, each model's likeliest state."""
         monitor, in_logs = self.reader.table.monitor, self.rows["in_logs"]
         values = self.rows["values"].reshape(len(in_logs), monitor.sensor.links, -1)
@@ -136,19 +163,20 @@ class Rises:
 class Rise:
     """One of them. It is of use only until the engine goes on."""
 
-    def __init__(
-        self, among: Rises, at: int, ended: bool, ring: list[int], last_seen: float, last_occurred: float
-    ) -> None:
-        self._among, self._at = among, at
-        self.reader = reader = among.reader
-        self.table, self.monitor = reader.table, reader.table.monitor
-        self.slot, self.time = among.slots[at], among.times[at]
-        self.last_seen, self.last_occurred = last_seen, last_occurred
-        count = among.events[at] + ended
-        self.first = max(count - RECENT, 0) + 1  # the number of the oldest observation that is kept
-        self._stages = ring[:count] if count <= RECENT else ring[count % RECENT :] + ring[: count % RECENT]
-        self.reports = reader.reports(self.slot, self.first, self._stages)
-        self._replay: Replayed | None = None
+    _replay: Replayed | None = None
+
+    def __init__(self, among: Rises, at: int, head: _Head) -> None:
+        self._among, self._at, self.reader = among, at, among.reader
+        self.slot, self.time, self.last_seen, self.last_occurred, self.states, self.recent = head
+        self.first, self.symbols, _, _ = self.recent
+
+    @property
+    def table(self) -> StreamTable:
+        return self.reader.table
+
+    @property
+    def monitor(self) -> Monitor:
+        return self.reader.table.monitor
 
     @cached_property
     def row(self) -> Record:
@@ -159,26 +187,22 @@ class Rise:
         return self._among.fault_probabilities[self._at]
 
     @property
-    def states(self) -> Mapping[str, str | None]:
-        return self._among.states[self._at]
-
-    @property
     def replay(self) -> Replayed:
         if self._replay is None:
-            self._replay = self.reader.replay(self.first, self._stages)
+            self._replay = self.reader.replay(self.first, self._among.stages[self._at, : len(self.symbols)])
         return self._replay
 
     def observation(self, at: int) -> Observation:
         """By its place among those that are kept, from 0."""
-        return Observation(self.first + at, *self.reports[at])
+        return _observation(self.recent, at)
 
     def onset(self) -> Observation | None:
         """Where the suspected fault most likely began."""
         if self.row["suspect"] < 0:
             return None
         onset = self.row["onsets"][self.row["suspect"]]
-        number = int(onset["number"])
-        return Observation(number, *self.reader.reports(self.slot, number, [int(onset["stage"])])[0])
+        stages = np.array([[onset["stage"]]], np.int64)
+        return _observation(self.reader.named([self.slot], [int(onset["number"])], stages, [1])[0], 0)
 
     def most_surprising(self) -> int | None:
         # Once the healthy models are ruled out there is nothing left to be surprised.
@@ -188,3 +212,8 @@ class Rise:
         # The first of equals, where rounding alone would tell them apart.
         least = min(logs, default=0.0) + 1e-9
         return next((at for at, log in enumerate(logs) if log <= least), None)
+
+
+def _observation(recent: Recent, at: int) -> Observation:
+    first, symbols, inputs, gaps = recent
+    return Observation(first + at, symbols[at], inputs[at] if inputs else None, gaps[at] if gaps else False)

@@ -1,12 +1,15 @@
-"""What the engine says. Every `as_json` is free of NaN and Infinity."""
+"""What the engine says. Every `as_json` is free of NaN and Infinity.
+
+What each alarm makes is a named tuple, since a frozen dataclass takes five times as long to make, and a storm feels it.
+"""
 
 import hashlib
 import json
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import repeat
-from operator import itemgetter
+from itertools import count, repeat
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 import orjson
@@ -17,23 +20,15 @@ if TYPE_CHECKING:
 AlarmKind: TypeAlias = Literal["fault", "novelty", "timing", "reading", "silence"]
 
 
-@dataclass(frozen=True, slots=True)
-class Observation:
+class Observation(NamedTuple):
     number: int  # from 1
     symbol: str | None  # None is the run's end
     input: str | None = None
     after_gap: bool = False
 
     def as_json(self) -> dict[str, Any]:
-        return {"number": self.number, "symbol": self.symbol, "input": self.input, "after_gap": self.after_gap}
-
-
-class Report(NamedTuple):
-    """An observation without its number, so that explanations can share it."""
-
-    symbol: str | None
-    input: str | None
-    after_gap: bool
+        number, symbol, given, after_gap = self
+        return {"number": number, "symbol": symbol, "input": given, "after_gap": after_gap}
 
 
 class StepCount(NamedTuple):
@@ -60,51 +55,62 @@ class Reason(NamedTuple):
 
 
 _UNRECORDED = Reason("It rose under an earlier version, which recorded no reason.", "unrecorded")
-_shared_report = lru_cache(10_000)(Report)
 
 
 @lru_cache(10_000)
-def _template(report: Report) -> bytes:
-    """Its observation's JSON, with a place for the number."""
-    return b'{"number":%d,' + orjson.dumps(report._asdict())[1:].replace(b"%", b"%%")
+def _template(symbol: str | None, given: str | None = None, after_gap: bool = False) -> bytes:
+    """An observation's JSON, with a place for the number."""
+    fields = orjson.dumps({"symbol": symbol, "input": given, "after_gap": after_gap})
+    return b'{"number":%d,' + fields[1:].replace(b"%", b"%%")
 
 
-@dataclass(frozen=True, slots=True)
-class Explanation:
+def _shared(texts: Iterable[str | None]) -> tuple[str | None, ...]:
+    return tuple([text and sys.intern(text) for text in texts])
+
+
+class Explanation(NamedTuple):
     """Why an alarm rose, as of that moment."""
 
     reason: Reason
-    first: int  # the number of the first of `reports`
-    reports: tuple[Report, ...]
-    began: Observation | None  # where the fault most likely began
-    began_time: float | None
-    surprising: Observation | None  # the one that the healthy models predicted worst; None for silence
-    surprising_probability: float | None
-    expected: tuple[tuple[str | None, float], ...]  # in its place, likeliest first; None is the run's end
     states: Mapping[str, str | None]  # each model's likeliest state; None where it is ruled out
+    began_time: float | None
+    began: Observation | None = None  # where the fault most likely began
+    # The recent observations by column, oldest first.
+    first: int = 1  # its number
+    symbols: tuple[str | None, ...] = ()
+    inputs: tuple[str | None, ...] = ()  # empty if none had one
+    gaps: tuple[bool, ...] = ()  # empty if none came after one
+    surprising: Observation | None = None  # the one that the healthy models predicted worst; None for silence
+    surprising_probability: float | None = None
+    expected: tuple[tuple[str | None, float], ...] = ()  # in its place, likeliest first; None is the run's end
 
     @property
     def recent(self) -> tuple[Observation, ...]:
         """Oldest first."""
-        return tuple(Observation(number, *report) for number, report in enumerate(self.reports, self.first))
+        return tuple(map(Observation, count(self.first), *self._columns()))
 
     def as_json(self, *, compact: bool = False) -> dict[str, Any]:
         """The compact form is for storing, and is a quarter of the size."""
         if not compact:
             return self._around({"recent": [observation.as_json() for observation in self.recent]})
-        symbols, inputs, gaps = zip(*self.reports, strict=True) if self.reports else ((), (), ())
-        return self._around(
-            {"first": self.first, "symbols": symbols, "inputs": inputs * any(inputs), "gaps": gaps * any(gaps)}
-        )
+        return self._around({"first": self.first, "symbols": self.symbols, "inputs": self.inputs, "gaps": self.gaps})
 
     def for_orjson(self) -> dict[str, Any]:
         """Like `as_json`, with the recent events, which are most of the work, written already."""
-        numbers = tuple(range(self.first, self.first + len(self.reports)))
-        return self._around({"recent": orjson.Fragment(b"[%b]" % b",".join(map(_template, self.reports)) % numbers)})
+        numbers = tuple(range(self.first, self.first + len(self.symbols)))
+        return self._around(
+            {"recent": orjson.Fragment(b"[%b]" % b",".join(map(_template, *self._columns())) % numbers)}
+        )
+
+    def _columns(self) -> tuple[Iterable[Any], ...]:
+        if self.inputs or self.gaps:
+            return self.symbols, self.inputs or repeat(None), self.gaps or repeat(False)
+        return (self.symbols,)
 
     def _around(self, recent: dict[str, Any]) -> dict[str, Any]:
         text, statistic, value, limit, steps, taken, usual = self.reason
-        evidence = {"statistic": statistic, "value": value, "limit": limit, "steps": [*map(StepCount._asdict, steps)]}
+        counts = [step._asdict() for step in steps] if steps else []
+        evidence = {"statistic": statistic, "value": value, "limit": limit, "steps": counts}
         if taken is not None:
             evidence |= {"taken": taken, "usual": usual}
         began = surprising = None
@@ -120,7 +126,7 @@ class Explanation:
             **recent,
             "began": began,
             "most_surprising": surprising,
-            "states": dict(self.states),
+            "states": {**self.states},
         }
 
     @classmethod
@@ -133,21 +139,23 @@ class Explanation:
             steps = tuple(StepCount(**step) for step in evidence["steps"])
             reason = Reason(stored["reason"], **{**evidence, "steps": steps})
         if (recent := stored.get("recent")) is None:
-            columns = stored["symbols"], stored["inputs"] or repeat(None), stored["gaps"] or repeat(False)
-            first, reports = stored["first"], list(zip(*columns, strict=False))
+            first, symbols, inputs, gaps = stored["first"], stored["symbols"], stored["inputs"], stored["gaps"]
         else:
-            first, reports = recent[0]["number"] if recent else 1, list(map(itemgetter(*Report._fields), recent))
+            first = recent[0]["number"] if recent else 1
+            symbols, inputs, gaps = ([seen[key] for seen in recent] for key in ("symbol", "input", "after_gap"))
         began, surprising = stored["began"] or {}, stored["most_surprising"] or {}
         return cls(
             reason=reason,
-            first=first,
-            reports=tuple(_shared_report(*report) for report in reports),
-            began=observation(began) if began else None,
+            states=stored["states"],
             began_time=began.get("time"),
+            began=observation(began) if began else None,
+            first=first,
+            symbols=_shared(symbols),
+            inputs=_shared(inputs) if any(inputs) else (),
+            gaps=tuple(gaps) if any(gaps) else (),
             surprising=observation(surprising) if surprising else None,
             surprising_probability=surprising.get("probability"),
             expected=tuple((entry["symbol"], entry["probability"]) for entry in surprising.get("expected", ())),
-            states=stored["states"],
         )
 
 
@@ -162,8 +170,7 @@ def alarm_key(kind: str, part: str | None, signal: str | None) -> str:
     return kind if part is None else json.dumps([kind, part, signal] if kind == "reading" else [kind, part])
 
 
-@dataclass(frozen=True, slots=True)
-class Alarm:
+class Alarm(NamedTuple):
     kind: AlarmKind
     name: str  # a fault, or `ruled_out`, `novelty`, `silence`, `slow`, `fast` or `stuck`
     since: float | None  # Unix seconds, where events have times
@@ -187,19 +194,21 @@ class Alarm:
         return self.explanation.reason.text
 
     def summary(self) -> dict[str, Any]:
-        kind, name, reason, since = self.kind, self.name, self.reason, self.since
-        return {"kind": kind, "name": name, **self.place, "reason": reason, "since": since, "incident": self.incident}
+        kind, name, since, _, explanation, incident, part, _ = self
+        summary = {"kind": kind, "name": name, "reason": explanation.reason.text, "since": since, "incident": incident}
+        return summary if part is None else summary | self.place
 
     def as_json(self, *, compact: bool = False) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "name": self.name,
-            "since": self.since,
-            "observation": self.observation,
-            "incident": self.incident,
-            "explanation": self.explanation.as_json(compact=compact),
-            **self.place,
+        kind, name, since, observation, explanation, incident, part, _ = self
+        fields = {
+            "kind": kind,
+            "name": name,
+            "since": since,
+            "observation": observation,
+            "incident": incident,
+            "explanation": explanation.as_json(compact=compact),
         }
+        return fields if part is None else fields | self.place
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Alarm":
@@ -227,9 +236,9 @@ class StreamTiming(NamedTuple):
         return {"outlier": self.outlier, "shift": self.shift, "steps": [step._asdict() for step in self.steps]}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Result:
-    """One stream's standing. The probabilities are None when every hypothesis is ruled out."""
+    """A copy of one stream's standing. The probabilities are None when every hypothesis is ruled out."""
 
     monitor: str
     stream: str
@@ -312,8 +321,7 @@ class Result:
         }
 
 
-@dataclass(frozen=True, slots=True)
-class AlarmChange:
+class AlarmChange(NamedTuple):
     """`changed` is a new suspect. `closed` is an alarm whose run ended, or whose stream was reset or retired."""
 
     change: Literal["raised", "changed", "cleared", "closed"]

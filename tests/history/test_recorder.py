@@ -3,7 +3,6 @@
 import random
 import shutil
 import sqlite3
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -172,8 +171,8 @@ def test_a_better_reason_for_the_same_suspect_replaces_the_old_one_as_in_a_repla
     engine.apply([Event("belt", symbol, time=1.7e9) for symbol in JAMMED * 10])
     (raised,) = engine.drain()
     why = raised.alarm.explanation
-    better = replace(raised.alarm, explanation=replace(why, reason=why.reason._replace(text="Better.")))
-    for notice in (raised, replace(raised, change="changed", alarm=better, time=1.7e9 + 5)):
+    better = raised.alarm._replace(explanation=why._replace(reason=why.reason._replace(text="Better.")))
+    for notice in (raised, raised._replace(change="changed", alarm=better, time=1.7e9 + 5)):
         memory.record(HistoryEntry.of(1.7e9, {}, [notice]), HistorySettings())
         follow(replayed, notice)
     stored = memory.history.incident(better.incident).as_json()

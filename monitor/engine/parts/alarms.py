@@ -1,7 +1,6 @@
 """One list of alarms for a machine, from those of its parts, its readings and its own silence."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Literal
 
 from monitor.engine.parts.state import MachineState
@@ -29,11 +28,11 @@ class MachineAlarms:
         blamed = [step.symbol for step in reason.steps]
         blamed += [explanation.surprising.symbol] if explanation.surprising else []
         signal = next((name for name in map(signal_of, blamed) if name in own), own[0] if len(own) == 1 else None)
-        named = replace(
-            alarm, part=part, signal=signal, explanation=replace(explanation, reason=self._in(part, reason))
+        named = alarm._replace(
+            part=part, signal=signal, explanation=explanation._replace(reason=self._in(part, reason))
         )
         standing = state.active.get(named.key)
-        return replace(named, observation=standing.observation if standing else events)
+        return named._replace(observation=standing.observation if standing else events)
 
     def new(
         self,
@@ -46,14 +45,14 @@ class MachineAlarms:
     ) -> Alarm:
         """One that no model raised. `names` are its kind and name; `times` are when it rose and its cause began."""
         time, began = times
-        explanation = Explanation(self._in(part, reason), 1, (), None, began, None, None, (), {})
+        explanation = Explanation(self._in(part, reason), {}, began)
         alarm = Alarm(*names, time, state.events, explanation, "", part, signal)
         if time != self._risen_at or len(self._risen) >= _MOST_RISEN:
             self._risen, self._risen_at = Counter(), time
         place = state.stream, alarm.key, state.events
         self._risen[place] += 1
         incident = incident_id(self._machine.name, state.stream, alarm.key, time, state.events, self._risen[place])
-        return replace(alarm, incident=incident)
+        return alarm._replace(incident=incident)
 
     def record(self, state: MachineState, change: Change, alarm: Alarm, time: float | None) -> Alarm | None:
         """Returns the alarm to announce, unless it is the end of one that is not standing."""

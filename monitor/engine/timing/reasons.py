@@ -56,7 +56,7 @@ def timing_reason(rise: Rise) -> Reason:
 def timing_onset(rise: Rise) -> tuple[Observation | None, float | None]:
     timer = rise.row["timer"][0]
     if timer["stuck"]:
-        return rise.observation(len(rise.reports) - 1), known(timer["since"])
+        return rise.observation(len(rise.symbols) - 1), known(timer["since"])
     own, symbol = rise.row["steps"][timer["named"]], rise.monitor.timed_steps[timer["named"]].symbol
     record, test = (timer, "outlier") if not own["shifted"] and _has_last_outlier(timer) else (own, "shift")
     return Observation(whole_number(record[f"{test}_number"], rise.row["events"]), symbol), known(

@@ -105,7 +105,7 @@ class StreamPast:
         """The event at which it rose. Those of one delivery have one time, and are told apart by their symbols."""
         raised, alarm = incident.raised or 0.0, incident.suspects[0].alarm
         first, end = bisect_left(self._times, raised), bisect_right(self._times, raised)
-        told = [report.symbol for report in alarm.explanation.reports if report.symbol is not None][::-1]
+        told = [symbol for symbol in alarm.explanation.symbols if symbol is not None][::-1]
         if first == end or not told:
             return max(end - 1, 0)
 
