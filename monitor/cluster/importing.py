@@ -16,7 +16,7 @@ from monitor.model.errors import InputError
 from monitor.model.machine import Machine
 from monitor.model.messages import Publication
 from monitor.pipeline import redo_log
-from monitor.pipeline.pipeline import ANNOUNCER, ENGINE, PIPELINE, ROUTER, Stored, removed_owners
+from monitor.pipeline.pipeline import ANNOUNCER, COPIES, ENGINE, PIPELINE, ROUTER, Stored, removed_owners
 
 
 def import_state(
@@ -49,7 +49,7 @@ def _split(partitioning: Partitioning, stored: Stored, publications: Iterable[Pu
                 stream = key
             elif owner == ROUTER:
                 monitor, _, stream = key.partition("\t")
-            elif owner != PIPELINE:
+            elif owner not in (PIPELINE, COPIES):
                 continue  # about the file, or its MQTT session
             for state in states if stream is None else [states[_partition_of(partitioning, monitor, stream)]]:
                 state[owner][key] = value

@@ -2,26 +2,34 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol, Self
+from itertools import repeat
+from operator import itemgetter
+from typing import Any, Protocol, Self, TypeAlias, TypeVar
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
 from monitor.config.loading import Config
 from monitor.config.settings.service import STATUS_TOPICS
+from monitor.config.settings.source import SourceSettings
 from monitor.ingest.decoded import NOTHING_LOST, Decoded, Refusal
 from monitor.ingest.router import Router
 from monitor.model.events import Burst, Columns, Event
 from monitor.model.inputs import Input, PossibleGap, SetProfile, TimePasses
 from monitor.model.machine import modelled
 from monitor.model.messages import Message, fields_of
+from monitor.model.monitor import Monitor
 from monitor.pipeline.arrivals import ArrivalJudge
+from monitor.pipeline.copies import CopyJudge, CopyVerdict
 
 _MOST_WAITING_EVENTS = 50_000
 _LEAST_IN_COLUMNS = 32  # fewer events are quicker one by one
+_Item = TypeVar("_Item")
+_Meanings: TypeAlias = Sequence[tuple[str, Input | Refusal]]  # of one message, each with its monitor
 
 
 class Follower(Protocol):
@@ -63,7 +71,11 @@ class Dispatcher:
     """Inputs wait, in order, until `flush`, since an engine takes many at once for little more than the cost of one."""
 
     def __init__(
-        self, config: Config, followers: Mapping[str, Follower], on_refusal: Callable[[str, Refusal, str], None]
+        self,
+        config: Config,
+        followers: Mapping[str, Follower],
+        on_refusal: Callable[[str, Refusal, str], None],
+        copies: CopyJudge | None = None,
     ) -> None:
         """`followers` is by monitor. `on_refusal` gets the monitor, the refusal and the topic."""
         self._config, self._followers, self._on_refusal = config, followers, on_refusal
@@ -76,6 +88,18 @@ class Dispatcher:
         self.own_prefixes: tuple[str, ...] = (STATUS_TOPICS, f"{config.service.alarms.topic}/")
         self._status_topic = config.service.mqtt.status_topic
         self.unqueued: set[str] = set()  # monitors that have had a message at QoS 0
+        self._copies, self._received = copies or CopyJudge(), Received()
+        self.on_copy: Callable[[str, CopyVerdict, str], None] = lambda *_: None  # with the monitor and the topic
+
+    @cached_property
+    def _stamped(self) -> dict[str, bool]:
+        """The monitors whose messages may have a timestamp, and whether those only say where a machine is."""
+        polled = {m.name for m in self._config.monitors if isinstance(m, Monitor) and m.suppress_repeats}
+        return {
+            name: name in polled or all(map(_gives_only_values, source.each_topic()))
+            for name, source in self._config.sources.items()
+            if any(own.payload and own.payload.time for own in source.each_topic())
+        }
 
     @cached_property
     def _judges(self) -> dict[str, ArrivalJudge]:
@@ -98,6 +122,7 @@ class Dispatcher:
     def receive_all(self, received: Received) -> int:
         """As `receive`. The more there are, the less each one costs."""
         messages, times, delays = received.messages, received.times, received.delays
+        self._received = received
         odd = self._decode_plain(received) if len(messages) >= _LEAST_IN_COLUMNS else range(len(messages))
         decode, take, own = self.router.decode, self._take_heard, 0
         for at in odd:
@@ -106,7 +131,10 @@ class Dispatcher:
             if self.is_own(topic):
                 own += 1
                 continue
-            for monitor, item in decode(topic, payload, times[at]):
+            decoded: _Meanings = decode(topic, payload, times[at])
+            if self._stamped and not retained:
+                decoded = self._unless_copy(decoded, at)
+            for monitor, item in decoded:
                 if monitor in self._plain and not (type(item) is Refusal and item.reason in NOTHING_LOST):
                     self._take_plain(monitor, before=at)
                 if type(item) is SetProfile:
@@ -126,6 +154,7 @@ class Dispatcher:
         self.decoding = None
         while self._plain:
             self._take_plain(next(iter(self._plain)), before=len(messages))
+        self._received = Received()
         if self._room <= 0:
             self.flush()
         return len(messages) - own
@@ -134,6 +163,8 @@ class Dispatcher:
         """For one monitor, or with None for all."""
         if type(item) is TimePasses and "router" in vars(self):
             self._take(self.router.advance(item.now))
+        if type(item) is TimePasses:
+            self._copies.time_passes(item.now)
         for waiting in self._waiting.values() if monitor is None else (self._waiting[monitor],):
             waiting.append(item)
 
@@ -169,15 +200,77 @@ class Dispatcher:
         """The monitor's plain messages up to that position, so that its inputs keep the order of their messages."""
         plain = self._plain[monitor]
         start, end = plain.taken, bisect_left(plain.places, before)
+        verdicts = self._judge_plain(monitor, plain, start, end) if end > start else {}
+        for stop in [*(start + at for at in verdicts), end]:
+            self._take_stretch(monitor, plain, stop)
+            if stop < end:
+                event, topic = plain.events[stop], self._received.messages[plain.places[stop]].topic
+                for item in self._in_place_of([event], verdicts[stop - start], monitor, topic):
+                    self._take_heard(monitor, item)
+                plain.taken += 1
+        if end == len(plain.places):
+            del self._plain[monitor]
+
+    def _take_stretch(self, monitor: str, plain: _Plain, end: int) -> None:
+        start, plain.taken = plain.taken, end
         if end - start >= _LEAST_IN_COLUMNS:
             whole = end - start == len(plain.places)
             self._take_heard(monitor, plain.columns if whole else plain.columns.only(slice(start, end)).compact())
         else:
             for event in plain.events[start:end] if end > start else ():
                 self._take_heard(monitor, event)
-        plain.taken = end
-        if end == len(plain.places):
-            del self._plain[monitor]
+
+    def _judge_plain(self, monitor: str, plain: _Plain, start: int, end: int) -> dict[int, CopyVerdict]:
+        """A counter tells copies by itself."""
+        columns, places = plain.columns, plain.places[start:end]
+        if columns.occurred is None or columns.sequence is not None:
+            return {}
+        if end - start < _LEAST_IN_COLUMNS:
+            verdicts = map(self._judge, repeat(monitor), plain.events[start:end], places)
+            return {at: verdict for at, verdict in enumerate(verdicts) if verdict}
+        if len(places) < len(plain.places):
+            columns = columns.only(slice(start, end)).compact()
+        messages = list(map(self._received.messages.__getitem__, places))
+        return self._copies.judge_all(
+            self._copies.senders(monitor, map(itemgetter(0), messages), columns.streams, columns.stream),
+            np.fromiter(map(crc32, map(itemgetter(1), messages)), np.int64, len(places)),
+            np.asarray(columns.occurred),
+            np.fmax(np.asarray(columns.time), 0.0),
+            _column(list(map(self._received.delays.__getitem__, places)), np.bool_),
+            polled=self._stamped[monitor],
+        )
+
+    def _judge(self, monitor: str, event: Event, at: int) -> CopyVerdict | None:
+        topic, payload, *_ = self._received.messages[at]
+        return self._copies.judge(
+            self._copies.sender(monitor, topic, event.stream),
+            crc32(payload),
+            event.occurred or 0.0,
+            event.time or 0.0,
+            self._received.delays[at],
+            polled=self._stamped.get(monitor, True),
+        )
+
+    def _unless_copy(self, decoded: _Meanings, at: int) -> _Meanings:
+        """For a message that is decoded by itself. A batch goes by the time of its last event."""
+        kept = list(decoded)
+        stamped = {m: e for m, e in decoded if type(e) is Event and e.occurred and e.sequence is None}
+        for monitor, event in stamped.items():
+            if monitor in self._plain:
+                self._take_plain(monitor, before=at)
+            if verdict := self._judge(monitor, event, at):
+                topic = self._received.messages[at].topic
+                own = [item for name, item in decoded if name == monitor]
+                kept = [each for each in kept if each[0] != monitor]
+                kept += [(monitor, item) for item in self._in_place_of(own, verdict, monitor, topic)]
+        return kept
+
+    def _in_place_of(self, items: list[_Item], verdict: CopyVerdict, monitor: str, topic: str) -> list[_Item | Input]:
+        """What may be a copy, or may not have been one, is no evidence against the machine."""
+        self.on_copy(monitor, verdict, topic)
+        streams = dict.fromkeys(item.stream for item in items if isinstance(item, Event))
+        gaps: list[_Item | Input] = [PossibleGap(stream=name) for name in streams if verdict is not CopyVerdict.COPY]
+        return [*gaps, *items, *gaps] if verdict is CopyVerdict.UNSURE else gaps
 
     def _take_heard(self, monitor: str, item: Input, delayed: bool = False) -> None:
         waiting = self._waiting[monitor]
@@ -203,6 +296,11 @@ class Dispatcher:
                 self._refuse(monitor, item, "")
             else:
                 self._waiting[monitor].append(item)
+
+
+def _gives_only_values(source: SourceSettings) -> bool:
+    fields = source.payload
+    return source.reads_signals and not (fields and (fields.end or (fields.signals and fields.symbol)))
 
 
 def _column(cells: list[Any], kind: type) -> NDArray[Any]:

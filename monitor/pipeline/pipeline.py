@@ -24,18 +24,20 @@ from monitor.model.messages import Command, Message, Publication
 from monitor.model.monitor import Monitor
 from monitor.model.results import AlarmChange, Notice, Rejected, Removed
 from monitor.pipeline.alarm_messages import Announcer
+from monitor.pipeline.copies import CopyJudge, CopyVerdict
 from monitor.pipeline.dispatch import Dispatcher, Received
 from monitor.pipeline.hearing import Hearing
 from monitor.pipeline.overflow import QUEUE_FULL, SuspectedOverflow
 from monitor.pipeline.redo_log import Hurry, RedoLog
 from monitor.pipeline.removed_monitors import MonitorState, RemovedMonitors, monitor_of
 
-# State is kept by owner and key. The owners are these prefixes with a monitor's name, and these two names.
+# State is kept by owner and key. The owners are these prefixes with a monitor's name, and these names.
 ENGINE, ANNOUNCER = "engine/", "announcer/"
-PIPELINE, ROUTER = "pipeline", "router"
+PIPELINE, ROUTER, COPIES = "pipeline", "router", "copies"
 
 _LEAST_SLICE, _SLICE_WHEN_BUSY, _SLICE_WHEN_IDLE = 5, 50, 300  # streams in one commit
 _MOST_UNREAD = 20_000  # messages
+_MAYBE_A_COPY = "a message with an old timestamp may be a copy of one that has counted, as a bridge sends"
 
 Stored: TypeAlias = Mapping[str, Iterable[tuple[str, bytes]]]
 Changes: TypeAlias = dict[str, dict[str, bytes | None]]  # None deletes
@@ -89,6 +91,7 @@ class Pipeline:
         self.on_decoded: Callable[[], object] | None = None  # what follows mostly lets go of the interpreter
         self._limited = LimitedLog()
         self._overflow = SuspectedOverflow()
+        self._copies = CopyJudge(stored.get(COPIES, ()))
         self.births_awaited: Mapping[str, tuple[str, ...]] = {}  # by monitor, as of `pending()`; any thread may read it
         self._own_rows = dict(stored.get(PIPELINE, ()))  # as stored
         self._unqueued = set(orjson.loads(self._own_rows.get("qos0", b"[]")))
@@ -242,6 +245,7 @@ class Pipeline:
             outcome.publications += announcer.take_publications()
             self._keep(ANNOUNCER + name, announcer.take_changes())
         self._keep(ROUTER, self._dispatcher.router.take_changes())
+        self._keep(COPIES, self._copies.take_changes())
         outcome.commands |= self._dispatcher.router.take_commands()
         self.births_awaited = self._dispatcher.router.births_awaited()
         self._unqueued = self._dispatcher.unqueued.copy()
@@ -260,6 +264,7 @@ class Pipeline:
             **{ENGINE + name: dict(state.engine) for name, state in removed.items()},
             ROUTER: self._dispatcher.router.snapshot() | decoders,
             PIPELINE: self._own_state(),
+            COPIES: self._copies.snapshot(),
         }
 
     def settle(self) -> Outcome:
@@ -298,7 +303,8 @@ class Pipeline:
                     "change its `topic` or `alarms.topic`"
                 )
         recorded = {name: _Recorded(redo, lambda: self._outcome, self._overflow) for name, redo in logs.items()}
-        dispatcher = Dispatcher(config, recorded, self._refuse)
+        dispatcher = Dispatcher(config, recorded, self._refuse, self._copies)
+        dispatcher.on_copy = self._note_copy
         dispatcher.router.restore(decoder_state)
         dispatcher.unqueued |= self._unqueued
         return dispatcher
@@ -335,10 +341,16 @@ class Pipeline:
                     self._announcers[name].announce(AlarmChange("raised", alarm, self._now, result), self._now)
         self._publishing = config.service.alarms.publish
 
-    def _report_missed(self, cause: str, monitors: list[str]) -> None:
+    def _report_missed(self, cause: str, monitors: list[str], **where: str) -> None:
         if monitors:
             self._outcome.interruptions += 1
-            self._limited.warning(cause, "events may have been missed", cause=cause, monitors=monitors)
+            self._limited.warning(cause, "events may have been missed", cause=cause, monitors=monitors, **where)
+
+    def _note_copy(self, monitor: str, verdict: CopyVerdict, topic: str) -> None:
+        if verdict is CopyVerdict.UNSURE:
+            self._report_missed(_MAYBE_A_COPY, [monitor], topic=topic[:200])
+        else:
+            self._limited.warning(COPIES, "a copy of an earlier message is dropped", monitor=monitor, topic=topic[:200])
 
     def _drain(self, name: str) -> None:
         self._take(name, self._logs[name].drain())

@@ -8,6 +8,7 @@ from monitor.ingest.decoded import NOT_SELECTED, Refusal, RefusalTally, excerpt
 from monitor.ingest.files.event_file import Captured
 from monitor.model.inputs import Input
 from monitor.model.messages import Message
+from monitor.pipeline.copies import CopyVerdict
 from monitor.pipeline.dispatch import Dispatcher, Follower, Received
 from monitor.wording import counted
 
@@ -21,6 +22,8 @@ class Playback(Dispatcher):
         self._messages = self._ignored = self._unmatched = 0
         self._first_unmatched = ""
         self._not_selected: Counter[str] = Counter()  # by monitor
+        self._dropped: Counter[str] = Counter()  # copies, likewise
+        self.on_copy = lambda monitor, verdict, _: self._dropped.update([monitor] * (verdict is not CopyVerdict.UNSURE))
         self._unread, self._unread_bytes = Received(), 0
         self._places: list[tuple[str, int]] = [("", 0)]  # the file and line of the last that was read, and of the rest
 
@@ -58,6 +61,8 @@ class Playback(Dispatcher):
     def skipped(self, monitor: str, *, observed: bool) -> Iterator[str]:
         """Says what a monitor could not use. What `where` leaves out matters only if nothing was `observed`."""
         yield from self.refusals[monitor].lines(routine=True)
+        if count := self._dropped[monitor]:
+            yield f"{counted(count, 'message')} dropped, each as a copy of an earlier one with the same timestamp"
         if not observed and (count := self._not_selected[monitor]):
             yield f"`where` does not hold for {counted(count, 'message')}"
 

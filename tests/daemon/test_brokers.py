@@ -11,7 +11,7 @@ from uuid import uuid4
 import pytest
 
 from tests.support.belts import TRIP, belt_events, wait_for_events
-from tests.support.broker import Aedes, Mosquitto, NatsBroker, RabbitMQ
+from tests.support.broker import DURABLE, Aedes, Mosquitto, NatsBroker, RabbitMQ
 from tests.support.environment import eventually, eventually_passes
 from tests.support.forked import ForkedDaemon
 from tests.support.relay import Relay
@@ -133,6 +133,42 @@ def test_idle_reconnections_report_nothing_and_retained_messages_count_once(tmp_
             assert daemon.stream("old") is None
             grants = [entry["granted"] for entry in daemon.logged("the broker grants less than we ask for")]
             assert set(grants) == ({"a session expiry of 86400 s"} if isinstance(shared_broker, RabbitMQ) else set())
+
+
+def test_what_a_bridge_sends_again_at_each_connection_counts_once_across_restarts(tmp_path):
+    def publish(symbols, stream, **options):
+        said = ({"event": symbol, "at": time.time()} for symbol in symbols)
+        edge.publish(((f"plant/{stream}/events", json.dumps(each)) for each in said), **options)
+
+    def reconnect(meanwhile):
+        edge.stop()
+        with centre.listen("plant/b/events") as heard:
+            relay.flowing.clear()
+            edge.start()
+            meanwhile()
+            relay.flowing.set()
+            eventually(lambda: any(not message.retain for message in heard))
+
+    with Mosquitto(tmp_path / "centre") as centre, Relay(centre.port) as relay:
+        bridge = ["connection up", f"address {relay.url.removeprefix('mqtt://')}", "topic plant/# out 1"]
+        daemon = ForkedDaemon(tmp_path, centre.url)
+        fields = {"symbol": "event", "time": "at"}
+        daemon.settings["monitors"][0].update(payload=fields, sensor={"deletion": 0, "insertion": 0})
+        daemon.write()
+        with daemon, Mosquitto(tmp_path / "edge", [*DURABLE, *bridge]) as edge:
+            eventually(lambda: publish(["start"], uuid4().hex) or daemon.metric("fsm_observations_total"))
+            publish(TRIP, "a", retain=True)
+            publish(TRIP[:1], "b", retain=True)
+            publish(TRIP[1:], "b")
+            wait_for_events(daemon, "b", 5)
+            reconnect(lambda: publish(TRIP, "a", retain=True))
+            wait_for_events(daemon, "a", 10)
+            reconnect(daemon.kill)
+            daemon.start()
+            publish(["start"], "last")
+            wait_for_events(daemon, "last", 1)
+            assert [daemon.stream(stream)["events"] for stream in "ab"] == [10, 5]
+            assert not daemon.logged(MISSED) and not daemon.logged("alarm raised")
 
 
 @pytest.mark.skipif(not FULL, reason="needs a backlog that takes seconds to drain; set FSM_FULL_TESTS=1")

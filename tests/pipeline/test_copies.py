@@ -1,0 +1,159 @@
+"""A message with a timestamp counts once however often it comes, and events that only look alike all count."""
+
+import json
+import random
+
+import pytest
+
+import monitor
+from monitor.model.inputs import TimePasses
+from monitor.model.messages import Message
+from monitor.pipeline import copies
+from monitor.pipeline.pipeline import COPIES
+from tests.pipeline.test_pipeline import Rig
+from tests.support.belts import TRIP, belt_events
+
+NOON = 1_750_000_007
+
+
+class StampedRig(Rig):
+    def __init__(self, folder, **keys):
+        self.keys = {"payload": {"symbol": "is", "time": "at"}, "sensor": {"deletion": 0, "insertion": 0}, **keys}
+        self.reports = 0
+        super().__init__(folder)
+
+    def start(self):
+        super().start(**self.keys)
+
+    def hear(self, said, at, stream="a", delayed=False):
+        """Each is a symbol and its time. All times are in seconds after noon."""
+        self.pipeline.receive([stamped(stream, *each) for each in said], NOON + at, delayed=delayed)
+        self.commit()
+        self.reports += self.settled.interruptions
+
+    def live(self, said):
+        for symbol, at in said:
+            self.hear([(symbol, at)], at + 0.1)
+
+    def standing(self, stream="a"):
+        result = self.engine.result(stream)
+        return result.events, result.alarms, self.reports
+
+
+def stamped(stream, symbol, at):
+    return Message(f"plant/{stream}", json.dumps({"is": symbol, "at": NOON + at}).encode(), 1)
+
+
+def trip(step):
+    return [(symbol, number * step) for number, symbol in enumerate(TRIP)]
+
+
+@pytest.mark.parametrize("step", [1, 1.037])
+@pytest.mark.parametrize("which", [0, -1])
+@pytest.mark.parametrize("outage", [False, True])
+def test_a_retained_message_that_comes_again_counts_once(tmp_path, step, which, outage):
+    rig = StampedRig(tmp_path)
+    rig.live(trip(step))
+    rig.pipeline.apply(None, TimePasses(NOON + 10))
+    rig.commit()
+    for at in (100, 200):
+        if outage:
+            rig.start()
+        rig.hear([trip(step)[which]], at, delayed=outage)
+    assert rig.standing() == (5, 0, 0)
+
+
+@pytest.mark.parametrize(("step", "standing"), [(1.037, (5, 0, 0)), (1, (6, 0, 1))])
+def test_a_copy_right_behind_its_queued_original_is_dropped_or_on_a_coarse_clock_reported(tmp_path, step, standing):
+    rig = StampedRig(tmp_path)
+    rig.live(trip(step)[:2])
+    rig.hear([*trip(step)[2:], trip(step)[-1]], 100)
+    assert rig.standing() == standing
+
+
+def test_where_events_have_shared_a_time_what_may_be_a_copy_is_no_evidence(tmp_path):
+    rig = StampedRig(tmp_path)
+    rig.live(zip(TRIP, [0, 1, 1, 2, 3], strict=True))
+    rig.hear([("release", 3)], 50)
+    assert rig.standing() == (5, 0, 0)
+    rig.hear([("start", 60), ("start", 60)], 100)
+    assert rig.standing() == (7, 0, 1)
+
+
+@pytest.mark.parametrize("tick", [0.1, 1, 5, 60, 3600, 10**9])
+def test_events_that_share_a_time_on_a_coarse_or_stopped_clock_all_count(tmp_path, tick):
+    rig, chance, now = StampedRig(tmp_path), random.Random(0), 0.0
+    for number, (_, symbol) in enumerate(belt_events(300, streams=1, jams=0)):
+        now += chance.uniform(0.2, 0.5) * min(tick, 3600)
+        rig.hear([(symbol, (NOON + now) // tick * tick - NOON)], now)
+        if number % 100 == 99:
+            rig.start()
+    assert rig.standing() == (300, 0, 0)
+
+
+def test_messages_without_a_time_and_polled_states_are_left_alone(tmp_path):
+    rig = StampedRig(tmp_path, suppress_repeats=True, silence={"limit": 15})
+    for at in range(0, 100, 10):
+        rig.hear([("start", 0.123)], at)
+    assert rig.standing() == (1, 0, 0)
+    rig.keys = {"payload": {"symbol": "is", "time": "absent"}}
+    rig.start()
+    rig.hear([("tick", 0)] * 3, 100, stream="b")
+    assert rig.standing("b") == (3, 0, 0)
+
+
+def test_a_clock_that_is_set_back_is_followed(tmp_path):
+    rig = StampedRig(tmp_path)
+    rig.live([("start", 0), *(("tick", at) for at in range(1, 9))])
+    for at in range(2, 9):
+        rig.hear([("tick", at)], at + 7.1)
+    assert rig.standing() == (15, 0, 1)  # only the first passes for a copy
+
+
+def test_a_topic_with_two_clocks_is_reported_once(tmp_path):
+    rig = StampedRig(tmp_path)
+    for at, symbol in enumerate(TRIP * 10):
+        rig.hear([(symbol, at - 3600 * (at % 2))], at)
+    assert rig.standing() == (50, 0, 1)
+
+
+def test_memory_is_bounded_and_what_it_cannot_vouch_for_is_reported_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(copies, "_RECENT", 128)
+    monkeypatch.setattr(copies, "_MOST_SENDERS", 200)
+    rig = StampedRig(tmp_path)
+    rig.live(trip(5))
+    rig.hear([("start", 20)], 20, stream="quiet")
+    for at in range(30, 60):
+        rig.hear([(symbol, at + number / 101) for number, symbol in enumerate(TRIP * 20)], at, stream="busy")
+    rig.start()
+    rig.hear([("start", 20)], 100, stream="quiet")
+    for at in (100, 200):
+        rig.hear([("tick", 5)], at)
+        rig.live((symbol, at + 1 + number) for number, symbol in enumerate(TRIP))
+    assert (rig.standing("quiet")[0], rig.standing()) == (1, (16, 0, 1))
+    for at in range(300, 330):
+        rig.pipeline.receive([stamped(f"{at}-{number}", "start", at) for number in range(100)], NOON + at)
+        rig.commit()
+    stored = {key: row for key, row in rig.disk[COPIES].items() if row}
+    assert stored == rig.pipeline.snapshot()[COPIES] and sum(map(len, stored.values())) < 48 * 1000
+
+
+@pytest.mark.parametrize("at_once", [1, 40, 2000])
+def test_copies_are_found_however_messages_are_grouped_and_by_score_too(tmp_path, at_once):
+    chance, messages = random.Random(0), []
+    for number, (stream, symbol) in enumerate(belt_events(600, streams=5, jams=0)):
+        messages.append(stamped(stream, symbol, number + 0.001))
+        if chance.random() < 0.1:
+            messages.append(messages[-1]._replace(payload=b"[%s]" % messages.pop().payload))
+        if chance.random() < 0.03:
+            messages.append(chance.choice(messages))
+    rig, capture = StampedRig(tmp_path), tmp_path / "capture.jsonl"
+    for start in range(0, len(messages), at_once):
+        rig.pipeline.receive(messages[start : start + at_once], NOON)
+        rig.commit()
+    capture.write_text("".join(json.dumps({"topic": m.topic, "payload": m.payload.decode()}) + "\n" for m in messages))
+    with pytest.warns(UserWarning, match=f"{len(messages) - 600} messages dropped"):
+        scored = monitor.score(rig.pipeline.config, capture)
+    for results in (list(rig.engine.results()), scored):
+        assert len(messages) > sum(result.events for result in results) == 600
+        assert not any(result.alarms for result in results)
