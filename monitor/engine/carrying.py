@@ -14,6 +14,7 @@ from monitor.engine.layout import Layout
 from monitor.engine.migration import copy_fields, unreadable
 from monitor.engine.replay import restate_row
 from monitor.engine.ring import GAP_BIT, read_ring, write_ring
+from monitor.engine.row import TRIAL_MARKS
 from monitor.engine.table import StreamTable
 from monitor.filter.arithmetic import UNIT
 from monitor.filter.joint import log_masses
@@ -79,6 +80,8 @@ class Carrier:
                 named = _positions(ours.states, old.hypotheses[source].states)
                 states.append(starts[source] + np.concatenate([named, np.arange(len(named), ours.size)]))
         self._states = np.concatenate(states)
+        extras = len(new.alphabet) + np.arange(EXTRA_SYMBOLS)
+        self._symbols = np.concatenate([_positions(old.alphabet, new.alphabet, extras[OTHER]), extras])
 
     def survivors(self, old: Records) -> Bools:
         """A stream must start afresh if its likeliest hypothesis is gone, or the one that its alarm names."""
@@ -114,20 +117,26 @@ class Carrier:
         return data
 
     def _carry_latest(self, old: Records, rows: Records) -> None:
-        """What is kept of the latest few events goes by position, and soon comes back if those have changed."""
-        unmoved = self.old.alphabet == self._new.alphabet and np.array_equal(self._states, range(sum(self.old.sizes)))
-        if not unmoved:
-            rows["last_symbol"] = _GONE
-        if "skip_test" in old.dtype.names and old["skip_test"].size and rows["skip_test"].size:
-            rows["skip_test"]["skipping"] = old["skip_test"]["skipping"] & rows["skips"]["score"].any(axis=1)[:, None]
-            if unmoved:
-                copy_fields(old["skip_test"], rows["skip_test"])
-            elif "extra" in old["skip_test"].dtype.names:
-                was, test = old["skip_test"], rows["skip_test"]
-                extra = _positions(self.old.alphabet, self._new.alphabet)[was["extra"]]
-                for name in ("adding", "extra_score", "extras", "extras_since"):
-                    test[name] = was[name] * (extra != _GONE)
-                test["extra"] = np.maximum(extra, 0)
+        """What is kept of the latest few events names symbols and states by their positions."""
+        symbols = np.append(_positions(self.old.alphabet, self._new.alphabet), _GONE)
+        rows["last_symbol"] = symbols[rows["last_symbol"]]
+        if not ("skip_test" in old.dtype.names and old["skip_test"].size and rows["skip_test"].size):
+            return
+        test = rows["skip_test"]
+        copy_fields(old["skip_test"], test)
+        test["skipping"] &= rows["skips"]["score"].any(axis=1)[:, None]
+        states = np.append(0, 1 + _positions(range(sum(self.old.sizes)), self._states.tolist()))
+        for name in ("state", "earlier_state", "misplaced_in"):
+            test[name] = states[test[name]]
+        test["symbol"] = self._symbols[test["symbol"]]
+        extra = symbols[test["extra"]]
+        for name in ("adding", "extra_score", "extras", "extras_since"):
+            test[name][extra == _GONE] = 0
+        test["extra"] = np.maximum(extra, 0)
+        if self.old.alphabet != self._new.alphabet:
+            marks = np.append(0, np.where(symbols == _GONE, 0, 1 + symbols % TRIAL_MARKS))
+            unambiguous = len(self.old.alphabet) <= TRIAL_MARKS
+            test["trials"] = np.sign(test["trials"]) * marks[np.abs(test["trials"])] if unambiguous else 0
 
     def _sources_or_reference(self) -> Ints:
         return np.where(self._sources == _GONE, self._sources[self._references[0]], self._sources)
@@ -209,8 +218,7 @@ class Carrier:
             return
         profiles = _positions(list(self._swap_rates), table.profiles, 0)
         inputs = np.array([0, *1 + _positions(old.inputs, new.inputs, len(new.inputs)), len(new.inputs) + 1])
-        extras = len(new.alphabet) + np.arange(EXTRA_SYMBOLS)
-        symbols = np.concatenate([_positions(old.alphabet, new.alphabet, extras[OTHER]), extras])
+        symbols = self._symbols
 
         def renumber_rates(rates: Ints) -> Ints:
             return np.asarray(profiles[rates // LEVELS] * LEVELS + rates % LEVELS)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from monitor.config.loading import load_config
 from monitor.engine.engine import Engine
 from monitor.model.build import build_model
 from monitor.model.events import Event
@@ -17,6 +18,7 @@ from monitor.model.monitor import Hypothesis, Novelty, Thresholds
 from monitor.model.sensor import Rates, Sensor
 from tests.engine.test_migration import CASES, HYPOTHESES, LIVE
 from tests.engine.test_snapshot import commit, reopened
+from tests.support.environment import ROOT
 from tests.support.monitors import ABORTED, TRIP, alarm_changes, conveyor, events, fed, random_monitor
 
 SMOKING = Hypothesis("smoking", build_model([T("a", "b", "smoke"), T("b", "a", "tick")]), 1e-3, True)
@@ -60,6 +62,20 @@ def test_reordering_changes_nothing(seed):
     for engine in (untouched, changed):
         engine.apply(day[60:70])
     assert_agree(changed, untouched)
+
+
+@pytest.mark.parametrize("trip", [[*TRIP, TRIP[-1]], TRIP[:-1], ["start", "release", *TRIP[1:]]], ids=" ".join)
+def test_reordering_again_and_again_changes_nothing_where_the_link_is_inferred(trip):
+    (first,) = load_config(ROOT / "config/conveyor/config.yaml").monitors
+    monitors = first, shuffled(first, np.random.default_rng(1))
+    day = events(TRIP * 2 + trip * 30)
+    changed = Engine(monitors[0])
+    for at in range(0, len(day), 13):
+        changed = reopened(monitors[at % 2], changed.snapshot())
+        changed.apply(day[at : at + 13])
+    untouched = fed(monitors[0], day)
+    assert_agree(changed, untouched)
+    assert [a.reason for a in changed.result("s").active] == [a.reason for a in untouched.result("s").active]
 
 
 def fleet(monitor):
