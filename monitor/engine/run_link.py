@@ -12,7 +12,7 @@ import numpy as np
 
 from monitor.engine.codes import LEVEL_FIELD, LEVEL_SHIFT, SEQUENCED
 from monitor.engine.loss_evidence import LossEvidence
-from monitor.engine.ring import RECENT
+from monitor.engine.ring import RECENT, read_ring
 from monitor.engine.rise import RingReader
 from monitor.engine.table import StreamTable
 from monitor.engine.totals import LOSSY_LEVEL, TotalsJudge, behind_loss
@@ -97,7 +97,7 @@ class RunLink(TotalsJudge):
         """Of a run ending before the last event, and of the next one beginning with it."""
         count = int(row["events"])
         first = max(count - RECENT, 0)
-        stages = [row["recent"].item(number % RECENT) for number in range(first, count)]
+        stages = read_ring(row)[np.arange(first, count) % RECENT]
         ending, opening = self._reader.replay(first + 1, stages).chances[-1, -1], self._reader.replay(1, stages[-1:])
         return -math.log(ending) - opening.logs.item(0) * math.log(2) if ending > 0 else math.inf
 
