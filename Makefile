@@ -31,7 +31,7 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS ?= first_start kernels score_files score_kinds large_models end_to_end latency storm history relearning signals timing counters scale scrape soak cluster
+BENCHMARKS ?= first_start kernels score_files score_kinds large_models end_to_end latency storm machine_storm history relearning signals timing counters scale scrape soak cluster
 bench: .venv/bench servers
 	@for name in $(BENCHMARKS); do echo; $(BIN)/python -m benchmarks.$$name || exit; done
 

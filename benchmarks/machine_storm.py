@@ -135,6 +135,7 @@ def main() -> None:
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
     args = parser.parse_args()
     use_one_core()
+    gc.set_threshold(100_000)  # as the daemon does
 
     def all_rows() -> Iterator[list[str]]:
         for kind in args.kinds:

@@ -100,12 +100,22 @@ class Engine:
                 count_from(row, watched)
             self._table.changed[slot] = True
 
-    def pace_deadlines(self, at_once: int, *, alarms: bool = True) -> None:
+    def postponed_among(self, streams: Iterable[str]) -> list[str]:
+        """For a part: the streams whose last event changed their alarms, where that has yet to be announced."""
+        postponed, slots = self._runner.alarms.postponed, self._table.slots
+        return [stream for stream in streams if slots.get(stream) in postponed] if postponed else []
+
+    def announce_postponed(self, streams: Iterable[str]) -> None:
+        """For a part, whose machine tells its alarms in order."""
+        for stream in self.postponed_among(streams):
+            self._runner.alarms.announce_if_postponed(self._table.slots[stream])
+
+    def pace_deadlines(self, at_once: int) -> None:
         """From now on `TimePasses` meets the deadlines of only so many streams, and the rest wait for `catch_up`.
 
-        So do most of the `alarms` that a storm of events changes, each until its stream's next input at the latest.
+        So do most of the alarms that a storm of events changes, each until its stream's next input at the latest.
         """
-        self._runner.deadlines_at_once, self._runner.alarms.prompt = at_once, at_once / 2 if alarms else math.inf
+        self._runner.deadlines_at_once, self._runner.alarms.prompt = at_once, at_once / 2
 
     def catch_up(self, most: int) -> int:
         """Meets the deadlines of up to so many of the streams that wait. Returns how many still do."""
@@ -168,6 +178,15 @@ class Engine:
 
     def result(self, stream: str) -> Result | None:
         return read_result(self._table, self._table.slots[stream]) if stream in self.streams else None
+
+    def results_of(self, streams: Iterable[str]) -> Iterator[Result]:
+        """All must be held. Reading many costs little more than reading one."""
+        slots = map(self._table.slots.__getitem__, streams)
+        while some := list(islice(slots, _READ_AT_ONCE)):
+            yield from read_results(self._table, some)
+
+    def events_of(self, stream: str) -> int:
+        return int(self._table.rows["events"][self._table.slots[stream]])
 
     def results(self) -> Iterator[Result]:
         """In order of first appearance, and then the expected streams that never spoke."""

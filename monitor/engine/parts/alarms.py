@@ -5,7 +5,7 @@ from typing import Literal
 
 from monitor.engine.parts.state import MachineState
 from monitor.model.machine import Machine
-from monitor.model.results import Alarm, AlarmKind, Explanation, Reason, incident_id
+from monitor.model.results import Alarm, AlarmKind, Explanation, Reason, alarm_key, incident_id
 from monitor.model.signals import signal_of
 
 Change = Literal["raised", "changed", "cleared", "closed"]
@@ -28,11 +28,13 @@ class MachineAlarms:
         blamed = [step.symbol for step in reason.steps]
         blamed += [explanation.surprising.symbol] if explanation.surprising else []
         signal = next((name for name in map(signal_of, blamed) if name in own), own[0] if len(own) == 1 else None)
-        named = alarm._replace(
-            part=part, signal=signal, explanation=explanation._replace(reason=self._in(part, reason))
+        standing = state.active.get(alarm_key(alarm.kind, part, signal))
+        return alarm._replace(
+            observation=standing.observation if standing else events,
+            explanation=explanation._replace(reason=self._in(part, reason)),
+            part=part,
+            signal=signal,
         )
-        standing = state.active.get(named.key)
-        return named._replace(observation=standing.observation if standing else events)
 
     def new(
         self,

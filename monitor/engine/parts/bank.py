@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from itertools import compress, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -63,6 +63,8 @@ class _Fed(NamedTuple):
 
 
 class PartBank:
+    """In a storm a part postpones alarms, as a plain engine does. Any other news of their machine comes after them."""
+
     def __init__(self, plan: Plan, reader: ValueReader, caches: PartCaches) -> None:
         self._plan, self._reader = plan, reader
         self.engines = {
@@ -74,6 +76,11 @@ class PartBank:
         self._waiting: dict[str, list[Records]] = {}  # by part
         self._changes: list[tuple[float, PartChange]] = []
         self._states: dict[tuple[str, str], tuple[int, str | None]] = {}  # by part and stream, after so many events
+        # By stream and part: the machine's count and the time at the event whose alarm changes are postponed.
+        self.postponed: dict[str, dict[str, tuple[int, float | None]]] = {}
+        self._behind = 0  # parts that wait for `catch_up`
+        self._unfed: set[str] | None = None  # the streams of the events that wait, once the batch has needed to know
+        self._wanted: dict[str, dict[str, list[dict[str, Any]]]] = {}  # by part and stream: where its result goes
 
     def begin_batch(self, messages: MachineMessages, entries: Entries) -> None:
         """Nothing may be waiting."""
@@ -82,13 +89,15 @@ class PartBank:
 
     def end_batch(self) -> None:
         """Likewise."""
-        self._source = None
+        self._source = self._unfed = None
 
     def collect(self) -> None:
         """Sorts out what the loop has listed, which makes room there."""
         if not (count := self._plan.record["sent_count"]):
             return
         sent, self._plan.record["sent_count"] = self._plan.tables["sent"][:count], 0
+        if self._unfed is not None:
+            self._unfed.update(self._streams_of(sent))
         sent = sent.take(np.argsort(sent["part"].astype(np.uint16), kind="stable"))
         for start, stop in pairwise([0, *(np.flatnonzero(np.diff(sent["part"])) + 1).tolist(), count]):
             self._waiting.setdefault(self._plan.part_names[sent["part"][start]], []).append(sent[start:stop])
@@ -99,9 +108,13 @@ class PartBank:
         self.collect()
         self._waiting.setdefault(part, []).append(self._source.as_sent(gap, message, events))
         self._states.pop((part, gap.stream), None)
+        if self._unfed is not None:
+            self._unfed.add(gap.stream)
 
     def moved_unseen(self, part: str, stream: str, time: float) -> None:
-        self._run(part).moved_unseen(stream, time)
+        engine = self._run(part)
+        self._release(part, [stream])
+        engine.moved_unseen(stream, time)
 
     def state_of(self, part: str, machine: MachineState) -> str | None:
         """Supposing that the part is healthy. None if that is in doubt."""
@@ -122,16 +135,42 @@ class PartBank:
         self._states[part, stream] = sent, next((state for state, share in shares.items() if share > sure), None)
         return self._states[part, stream][1]
 
-    def take_changes(self) -> list[PartChange]:
-        """Applies all that waits. Each machine's alarm changes are in the order of the events that led to them."""
+    def may_have_changes(self, stream: str) -> bool:
+        """If not, the machine's parts are up to date, and other machines' events can go on waiting."""
+        self.collect()
+        if self._source and self._unfed is None:
+            self._unfed = {
+                own for pieces in self._waiting.values() for sent in pieces for own in self._streams_of(sent)
+            }
+        return bool(self._changes) or stream in self.postponed or stream in (self._unfed or ())
+
+    def take_changes(self, stream: str | None = None) -> list[PartChange]:
+        """Applies all that waits. Each machine's alarm changes are in the order of the events that led to them.
+
+        None of that `stream` stays postponed.
+        """
         self.collect()
         for part in list(self._waiting):
             self._run(part)
-        changes, self._changes = self._changes, []
-        return [change for _, change in sorted(changes, key=lambda entry: (entry[0], entry[1].part))]
+        if self._unfed:
+            self._unfed.clear()
+        return self._in_turn([] if stream is None else [stream])
+
+    def pace(self, at_once: int) -> None:
+        for engine in self.engines.values():
+            engine.pace_deadlines(max(at_once // len(self.engines), 1))
+
+    def catch_up(self, most: int) -> int:
+        """The parts that are behind share so many streams. Returns how many still wait. `drain` has the changes."""
+        self.read_wanted()
+        share = max(most // (self._behind or len(self.engines) or 1), 1)
+        waiting = [engine.catch_up(share) for engine in self.engines.values()]
+        self._behind = sum(map(bool, waiting))
+        return sum(waiting)
 
     def control(self, control: Control, parts: Iterable[str] | None = None) -> list[PartChange]:
         """Nothing may be waiting."""
+        self.read_wanted()
         for part in self.engines if parts is None else parts:
             self.engines[part].apply([control])
             if stream := getattr(control, "stream", None):
@@ -139,15 +178,17 @@ class PartBank:
         return self.drain()
 
     def drain(self) -> list[PartChange]:
-        """The alarm changes that no event led to, by time."""
-        notices = ((part, notice) for part, engine in self.engines.items() for notice in engine.drain())
-        changes = [PartChange(part, notice, None) for part, notice in notices if isinstance(notice, AlarmChange)]
-        return sorted(changes, key=lambda change: change.notice.time or 0.0)
+        """The alarm changes that were postponed, and then those that no event led to, by time."""
+        changes = [change for part in self.engines for change in self._drain(part)]
+        earlier = self._in_turn([change.notice.result.stream for change in changes])
+        return earlier + sorted(changes, key=lambda change: change.notice.time or 0.0)
 
     def end_run(self, end: Event) -> tuple[list[PartChange], dict[str, Result]]:
         """Nothing may be waiting. Returns what the end raised, and the parts' verdicts."""
         changes, verdicts = [], {}
         for part, engine in self.holding(end.stream):
+            if end.stream in self._wanted.get(part, ()):
+                self.read_wanted([part])
             engine.apply_ordered([end])
             self._states.pop((part, end.stream), None)
             for notice in engine.drain():
@@ -163,6 +204,55 @@ class PartBank:
     def results(self, stream: str) -> Mapping[str, Result]:
         return {part: result for part, engine in self.holding(stream) if (result := engine.result(stream))}
 
+    def want_results(self, stream: str) -> Mapping[str, Result]:
+        """As they are now, but only filled in by `read_wanted`, together with other machines'."""
+        results: dict[str, Any] = {part: None for part, _ in self.holding(stream)}
+        for part in results:
+            self._wanted.setdefault(part, {}).setdefault(stream, []).append(results)
+        return results
+
+    def read_wanted(self, parts: Iterable[str] | None = None) -> None:
+        for part in list(self._wanted) if parts is None else parts:
+            wanted = self._wanted.pop(part, {})
+            for own in self.engines[part].results_of(wanted):
+                for results in wanted[own.stream]:
+                    results[part] = own
+
+    def _streams_of(self, sent: Records) -> list[str]:
+        assert self._source
+        return list(self._source.streams.take(self._source.messages.rows["stream"].take(sent["message"])))
+
+    def _in_turn(self, streams: list[str]) -> list[PartChange]:
+        """The changes that events have led to, with all that is postponed of their machines and of these."""
+        if self.postponed:
+            streams += [change.notice.result.stream for _, change in self._changes]
+            for part in self.engines:
+                self._release(part, streams)
+        changes, self._changes = self._changes, []
+        return [change for _, change in sorted(changes, key=lambda entry: (entry[0], entry[1].part))]
+
+    def _release(self, part: str, streams: Iterable[str]) -> None:
+        """Has the part announce what it has postponed of these."""
+        if own := dict.fromkeys(stream for stream in streams if part in self.postponed.get(stream, ())):
+            self.engines[part].announce_postponed(own)
+            self._drain(part)
+        for stream in own:
+            del self.postponed[stream][part]
+            if not self.postponed[stream]:
+                del self.postponed[stream]
+
+    def _drain(self, part: str) -> list[PartChange]:
+        """Keeps the changes that were postponed, and returns the others."""
+        others = []
+        for notice in self.engines[part].drain():
+            if isinstance(notice, AlarmChange):
+                place = self.postponed.get(notice.result.stream, {}).get(part)
+                if place and place[1] == notice.time:
+                    self._changes.append((place[0], PartChange(part, notice, *place)))
+                else:
+                    others.append(PartChange(part, notice, None))
+        return others
+
     def _run(self, part: str) -> Engine:
         self.collect()
         engine = self.engines[part]
@@ -171,17 +261,23 @@ class PartBank:
         assert self._source
         pieces = self._waiting.pop(part)
         sent = pieces[0] if len(pieces) == 1 else np.frombuffer(b"".join(own.tobytes() for own in pieces), SENT)
+        if self.postponed:
+            self._release(part, self._streams_of(sent))
+        if part in self._wanted and not self._wanted[part].keys().isdisjoint(self._streams_of(sent)):
+            self.read_wanted([part])
         streams, times = self._feeders[part].feed(sent, self._source)
         notices = [notice for notice in engine.drain() if isinstance(notice, AlarmChange)]
-        fed: dict[str, list[_Fed]] = {notice.result.stream: [] for notice in notices}
+        postponed = engine.postponed_among(streams)
+        fed: dict[str, list[_Fed]] = {stream: [] for stream in (*(n.result.stream for n in notices), *postponed)}
         for at in compress(range(len(sent)), map(fed.__contains__, streams)) if fed else ():
             fed[streams[at]].append(_Fed(sent["events"].item(at), known(times.item(at)), sent["code"].item(at) != GAP))
+        for stream in postponed:
+            self.postponed.setdefault(stream, {})[part] = fed[stream][-1][:2]
         places = {stream: [at for at, each in enumerate(own) if each.is_event] for stream, own in fed.items()}
-        before = {s: result.events - len(own) for s, own in places.items() if (result := engine.result(s))}
         for notice in notices:
-            stream = notice.result.stream
-            count = notice.result.events - before.get(stream, 0)  # of this batch's events
-            last = places[stream][count - 1] if 0 < count <= len(places[stream]) else -1
+            own = places[stream := notice.result.stream]
+            count = len(own) - (engine.events_of(stream) - notice.result.events)  # of this batch's events
+            last = own[count - 1] if 0 < count <= len(own) else -1
             self._changes.append(_placed(part, notice, fed[stream], last))
         return engine
 

@@ -37,6 +37,10 @@ class MachineDeadlines:
         quiet, watching = state.quiet, bool(state.order) or state.stream in self.expected
         return watching and (watched is None or quiet is None or watched > self._silent_at(state, quiet))
 
+    def has_ended(self, state: MachineState, time: float | None) -> bool:
+        """Whether its run had been idle for too long by that time, which is not on the watched clock."""
+        return time is not None and (quiet := state.quiet) is not None and time - self.downtime > quiet + self._idle
+
     def next(self, state: MachineState) -> tuple[float, str, bool]:
         """With its name or the key of its alarm, and whether it is for a reading to be judged again."""
         deadlines = [(due, key, False) for key, due in state.timers.items()]

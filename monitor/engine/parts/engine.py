@@ -87,16 +87,23 @@ class MachineEngine:
         self._settle()
 
     def pace_deadlines(self, at_once: int) -> None:
-        """From now on `TimePasses` meets the deadlines of only so many streams, and the rest wait for `catch_up`."""
+        """From now on `TimePasses` meets the deadlines of only so many streams, and the rest wait for `catch_up`.
+
+        So do most of the parts' alarms in a storm, each until its part's next event or its machine's next alarm.
+        """
         self._deadlines_at_once = at_once
-        for engine in self.parts.values():
-            engine.pace_deadlines(at_once, alarms=False)  # the machine needs to know which event raised an alarm
+        self._bank.pace(at_once)
 
     def catch_up(self, most: int) -> int:
         """Meets the deadlines of up to so many of the streams that wait. Returns 0 once none do."""
-        waiting = sum(engine.catch_up(most) for engine in self.parts.values())
-        self._runner.announce_parts(self._bank.drain())
-        self._meet_deadlines(most)
+        most = -(-most // 2)  # a machine's alarm costs twice a plain stream's
+        waiting = self._bank.catch_up(most)
+        self._runner.announce_deadlines(self._bank.drain())
+        if not waiting:
+            self._bank.postponed.clear()  # these came to nothing
+        # One more for each new run, or short runs could begin faster than they end.
+        self._meet_deadlines(most, self._runner.runs_begun)
+        self._runner.runs_begun = 0
         self._settle()
         return waiting + self._table.has_overdue(self._overdue_as_of)
 
@@ -278,7 +285,7 @@ class MachineEngine:
         find = self._table.find if type(control) is PossibleGap else self._table.held.get
         if (state := find(stream)) is None:
             return
-        runner.flush()
+        runner.flush(state)
         self._table.changed[state.slot] = True
         match control:
             case PossibleGap(missed):
@@ -326,7 +333,7 @@ class MachineEngine:
         self._deadlines_moved = False
         # An idle run ends first, or its parts would go on to alarm for the time after its end.
         self._meet_deadlines(self._deadlines_at_once)
-        self._to_parts(control)
+        runner.announce_deadlines(self._bank.control(control))
         if now >= self._next_unmuting:
             self._next_unmuting = math.inf
             for state in self._table.held.values():
@@ -337,10 +344,16 @@ class MachineEngine:
                     self._table.changed[state.slot] = True
                     runner.emptied.add(state.stream)
 
-    def _meet_deadlines(self, most: int | None) -> None:
-        now = self._overdue_as_of
-        for state in self._table.overdue(now, most):
+    def _meet_deadlines(self, most: int | None, extra: int = 0) -> None:
+        """Of so many machines, and the `extra` ones. The end of a run counts once for each part."""
+        now, left = self._overdue_as_of, math.inf if most is None else most
+        for at, state in enumerate(self._table.overdue(now, most and most + extra)):
+            was_running = state.order
             self._runner.meet_deadlines(state, now)
+            if at >= extra:
+                left -= len(self.parts) if was_running and not state.order else 1
+            if left <= 0:
+                break
         if not self._table.has_overdue(now):
             # Events that were held back may yet set earlier deadlines. No commit must meet those, but only an input.
             self._overdue_as_of = -math.inf

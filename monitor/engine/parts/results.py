@@ -21,9 +21,25 @@ _COPIED_AT_ONCE = 2048
 _COLUMNS = {"events": np.int64, "missing": np.int64, "last_seen": np.float64, "alarm": np.bool_, "muted": np.bool_}
 
 
-def machine_result(
-    machine: Machine, state: MachineState, parts: Mapping[str, Result], *, ended: bool = False
-) -> Result:
+def own_fields(state: MachineState, *, with_signals: bool = True) -> dict[str, Any]:
+    """Those of a machine's result that its parts have no say in."""
+    return {
+        "stream": state.stream,
+        "events": state.events,
+        "alarms": state.alarms,
+        "first_alarm": state.first_alarm,
+        "active": state.standing,
+        "last_alarm": state.last_alarm,
+        "last_seen": state.last_seen,
+        "missing": state.missing,
+        "muted_until": state.muted_until,
+        "ended": False,
+        "order": state.order,
+        "signals": state.table.values_of(state) if with_signals else None,
+    }
+
+
+def machine_result(machine: Machine, fields: Mapping[str, Any], parts: Mapping[str, Result]) -> Result:
     """The probabilities are those of the part that is likeliest to be at fault."""
     leader = max(parts, key=lambda name: _doubt(parts[name]), default=None)
     lead = _without_models(machine) if leader is None else parts[leader]
@@ -32,24 +48,13 @@ def machine_result(
     return replace(
         lead,
         monitor=machine.name,
-        stream=state.stream,
-        events=state.events,
         posterior=lead.posterior and {name: lead.posterior.get(name, 0.0) for name in machine.names},
         log_evidence=None if None in evidence else math.fsum(filter(None, evidence)),
-        alarms=state.alarms,
-        first_alarm=state.first_alarm,
-        active=state.standing,
-        last_alarm=state.last_alarm,
-        last_seen=state.last_seen,
-        missing=state.missing,
         novelty={name: max(own[name] for own in novelty) for name in novelty[0]} if novelty else None,
-        muted_until=state.muted_until,
-        ended=ended,
-        order=state.order,
         timing=None,
         part=leader,
         parts=parts,
-        signals=state.table.values_of(state),
+        **fields,
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from monitor.engine.parts.messages import MachineMessages
 from monitor.engine.parts.plan import Check, Plan
 from monitor.engine.parts.ranges import Finding, Moment, RangeJudge
 from monitor.engine.parts.records import NONE
-from monitor.engine.parts.results import machine_result
+from monitor.engine.parts.results import machine_result, own_fields
 from monitor.engine.parts.state import InRecord, MachineState, Stray
 from monitor.engine.parts.table import MachineTable
 from monitor.engine.parts.values import ValueReader
@@ -28,6 +29,7 @@ from monitor.model.results import Alarm, AlarmChange, Notice, Reason, Result, Ru
 from monitor.wording import duration
 
 _MOST_SHARE = 0.99  # a lost message may always have held no change
+_UNREAD: Any = None
 
 
 class MachineRunner:
@@ -47,13 +49,18 @@ class MachineRunner:
         self._alarms = MachineAlarms(machine)
         self.emptied: set[str] = set()  # their runs have ended, and another may yet begin in this batch
         self.gone: list[str] = []
+        self.runs_begun = 0
+        self._found: dict[MachineState, list[tuple[Finding, float]]] = {}  # readings' alarms that wait for `flush`
+        self._all_timed = False  # of the batch's messages
+        # The alarm changes that have a place among the notices, and wait for their parts' results.
+        self._unread: list[tuple[int, tuple[Change, Alarm, float | None], dict[str, Any], Mapping[str, Result]]] = []
         self._has_hours = any(expected.working for part in machine.parts for expected in part.ranges)
 
     def watched(self, time: float | None) -> float | None:
         return None if time is None else time - self.downtime
 
     def result(self, state: MachineState) -> Result:
-        return machine_result(self.machine, state, self.bank.results(state.stream))
+        return machine_result(self.machine, own_fields(state), self.bank.results(state.stream))
 
     def state_for(self, stream: str) -> MachineState:
         if (state := self.table.find(stream)) is None:
@@ -72,6 +79,7 @@ class MachineRunner:
         self.notices += rejected
         if self._has_hours:
             rows["resting"] = self._resting(np.where(np.isnan(rows["occurred"]), rows["time"], rows["occurred"]))
+        self._all_timed = not np.isnan(rows["time"]).any()
         self.bank.begin_batch(messages, entries)
         table.arriving, slots, at, done = entries.raw, table.slots_of(messages.streams), 0, UNBEGUN
         while True:
@@ -97,8 +105,22 @@ class MachineRunner:
         """Messages may have been missed, so any state may have ended and begun again, and at any moment."""
         state.section("clocks")["seen"], state.section("sendings")["missed"] = False, True
 
-    def flush(self) -> None:
-        self.announce_parts(self.bank.take_changes())
+    def flush(self, state: MachineState | None = None) -> None:
+        """Applies the parts' events. Their alarms may be postponed, but not that machine's."""
+        self.announce_parts(self.bank.take_changes(state.stream if state else None))
+        found, self._found = self._found, {}
+        for machine, findings in found.items():
+            for finding, time in findings:
+                self._announce_reading(machine, finding, time)
+            machine.update_row()
+            self.reschedule(machine)
+
+    def announce_deadlines(self, changes: Iterable[PartChange]) -> None:
+        """In a storm, a run that has been idle may still await its end. Its parts raise nothing for the time since."""
+        for change in changes:
+            state = self.table.held.get(change.notice.result.stream)
+            if state and not self.deadlines.has_ended(state, change.notice.time):
+                self.announce_parts([change])
 
     def announce_parts(self, changes: Iterable[PartChange]) -> None:
         for part, notice, events, seen in changes:
@@ -107,14 +129,19 @@ class MachineRunner:
             alarm = self._alarms.from_part(state, part, notice.alarm, state.events if events is None else events)
             if recorded := self._alarms.record(state, notice.change, alarm, notice.time):
                 # The other parts, and the values, may be further on by now.
-                result = replace(machine_result(self.machine, state, {part: notice.result}), signals=None)
-                result = result if events is None else replace(result, events=events, last_seen=seen)
+                fields = own_fields(state, with_signals=False)
+                fields |= {} if events is None else {"events": events, "last_seen": seen}
+                result = machine_result(self.machine, fields, {part: notice.result})
                 self.notices.append(AlarmChange(notice.change, recorded, notice.time, result))
 
     def announce(self, state: MachineState, how: Change, alarm: Alarm, time: float | None) -> None:
-        self.flush()
+        """`settle` completes the notice, since many machines' parts are read for little more than one's."""
+        if self.bank.may_have_changes(state.stream):
+            self.flush(state)
         if recorded := self._alarms.record(state, how, alarm, time):
-            self.notices.append(AlarmChange(how, recorded, time, self.result(state)))
+            parts = self.bank.want_results(state.stream)
+            self._unread.append((len(self.notices), (how, recorded, time), own_fields(state), parts))
+            self.notices.append(_UNREAD)
 
     def end_run(self, state: MachineState, end: Event) -> None:
         """For all parts at once."""
@@ -122,10 +149,10 @@ class MachineRunner:
         if not state.order:
             return
         self.stop_waiting(state, end.time)
-        self.flush()
+        self.flush(state)
         changes, verdicts = self.bank.end_run(end._replace(input=None, end=True))
         self.announce_parts(changes)
-        verdict = machine_result(self.machine, state, verdicts, ended=True)
+        verdict = machine_result(self.machine, own_fields(state) | {"ended": True}, verdicts)
         self.notices.append(RunEnded(verdict))
         self._close(state, end.time, verdict)
         self.reschedule(state)
@@ -140,13 +167,17 @@ class MachineRunner:
 
     def start_again(self, state: MachineState, time: float | None) -> None:
         """Without a verdict."""
-        self.flush()
+        self.flush(state)
         self._close(state, time, self.result(state))
         self.bank.control(Retire(state.stream), [part for part, _ in self.bank.holding(state.stream)])
 
     def settle(self) -> None:
         """Ends a batch. Machines with no open run come to rest, unless they are expected or muted."""
         self.flush()
+        self.bank.read_wanted()
+        for at, change, fields, parts in self._unread:
+            self.notices[at] = AlarmChange(*change, machine_result(self.machine, fields, parts))
+        self._unread.clear()
         for stream in sorted(self.emptied):
             state = self.table.held.get(stream)
             if state and not state.order and stream not in self.deadlines.expected and state.muted_until is None:
@@ -156,6 +187,8 @@ class MachineRunner:
 
     def meet_deadlines(self, state: MachineState, watched: float) -> None:
         """Acts on each of the machine's deadlines that has passed, as of the moment that it did."""
+        if state in self._found or state.stream in self.bank.postponed:  # its deadlines depend on its alarms
+            self.flush(state)
         while watched > (deadline := self.deadlines.next(state))[0]:
             due, what, is_reading = deadline
             time = due + self.downtime
@@ -163,7 +196,7 @@ class MachineRunner:
             if is_reading:
                 check = self.plan.checks[what]
                 self._go_to(state.section("watches")["clock"].item(check.number), due)
-                self._judge_reading(state, check, False)
+                self._judge_again(state, check)
             elif what in state.doubts:
                 self._go_to(state.doubts[what].until, due)
                 self._raise_after_all(state, end_doubt(state, what))
@@ -172,7 +205,7 @@ class MachineRunner:
             elif what == "idle":
                 self.end_run(state, Event(state.stream, None, time=time))
             elif what == "expiry":
-                self.flush()
+                self.flush(state)
                 if not state.active:
                     self.table.drop(state)
                     return
@@ -221,7 +254,7 @@ class MachineRunner:
         """Each part is taken to have lost its usual share of the messages."""
         self.table.changed[state.slot] = True
         self.doubt_times(state)
-        self.flush()
+        self.flush(state)
         if gap.missing is not None:
             state.missing = min(state.missing + round(min(gap.missing * gap.share, 2**40)), 2**62)
         for part, count in state.sent.items():
@@ -244,7 +277,10 @@ class MachineRunner:
             for finding in list(answered(state)):
                 self._raise_after_all(state, finding)
             for number, reported in self.plan.tables["queue"][: self.record["queue_count"]].tolist():
-                self._judge_reading(state, self.plan.check_list[number], reported)
+                if found := self._find(state, self.plan.check_list[number], reported):
+                    self._announce_with_parts(state, found)
+            if state in self._found:
+                state.record["first_timer"] = -np.inf  # so that the loop stops before its next message
 
     def _welcome(self, state: MachineState, time: float | None, *, numbered: bool) -> None:
         """For a machine that was silent, had no run, or was last heard before an interruption."""
@@ -253,6 +289,7 @@ class MachineRunner:
         if not state.order:
             self.table.hold(state)
             state.order = self.position + 1
+            self.runs_begun += 1
             self.deadlines.await_parts(state, self.plan.part_names, self.watched(time))
             # Where runs follow each other on one stream, the first may have been joined halfway.
             runs = self.machine.runs
@@ -292,9 +329,19 @@ class MachineRunner:
         alarm = self._alarms.new(state, ("silence", SILENCE), reason, (time, None if part else state.last_seen), part)
         self.announce(state, "raised", alarm, time)
 
-    def _judge_reading(self, state: MachineState, check: Check, reported: bool) -> None:
-        now = self._moment
-        if (finding := self._judge.judge(state, check, now, reported)) and not is_held_back(state, finding, now):
+    def _find(self, state: MachineState, check: Check, reported: bool) -> Finding | None:
+        finding = self._judge.judge(state, check, now := self._moment, reported)
+        return None if finding is None or is_held_back(state, finding, now) else finding
+
+    def _judge_again(self, state: MachineState, check: Check) -> None:
+        if finding := self._find(state, check, False):
+            self._announce_reading(state, finding)
+
+    def _announce_with_parts(self, state: MachineState, finding: Finding) -> None:
+        """It follows the machine's events, which are dear to apply for one machine at a time."""
+        if self._all_timed and (state in self._found or self.bank.may_have_changes(state.stream)):
+            self._found.setdefault(state, []).append((finding, self.record["watched"].item() + self.downtime))
+        else:
             self._announce_reading(state, finding)
 
     def _raise_after_all(self, state: MachineState, finding: Finding) -> None:
@@ -302,11 +349,14 @@ class MachineRunner:
         if (key := finding.check.key) not in state.active:
             state.strays[key] = Stray(True, finding.began)
             self._announce_reading(state, finding)
-            self._judge_reading(state, finding.check, False)
+            self._judge_again(state, finding.check)
 
     def _announce_reading(self, state: MachineState, finding: Finding, time: float | None = None) -> None:
         """At that time, or else at the moment that the plan holds."""
-        (check, reason, began), time = finding, time or known(self.record["watched"].item() + self.downtime)
+        (check, reason, began), time = (
+            finding,
+            known(self.record["watched"].item() + self.downtime) if time is None else time,
+        )
         if reason is None:
             self.announce(state, "cleared", state.active[check.key], time)
             return

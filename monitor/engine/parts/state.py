@@ -106,17 +106,20 @@ class MachineState:
         shares["sent"], shares["late"], self.section("watches")[:] = 0, False, self.table.plan.blank["watches"][0]
         self.update_row()
 
-    def to_json(self, values: list[Any]) -> bytes:
-        """What is not in the row, with its raw `values`. What is empty is left out."""
+    def to_json(self, values: list[Any], postponed: object) -> bytes:
+        """What is not in the row, with its raw `values` and what its parts have `postponed`, unless that is empty."""
         stored = {name: value for name in _STORED if (value := getattr(self, name)) or type(value) is float}
+        if postponed:
+            stored["postponed"] = postponed
         if self.last_alarm:
             stored["active"] = [alarm.as_json(compact=True) for alarm in self.active.values()]
             stored["last_alarm"], stored["first_alarm"] = self.last_alarm.as_json(compact=True), self.first_alarm
         return orjson.dumps([values, stored], option=orjson.OPT_SERIALIZE_NUMPY)
 
-    def load_json(self, text: bytes) -> list[Any]:
-        """Returns the raw values."""
+    def load_json(self, text: bytes) -> tuple[list[Any], Any]:
+        """Returns what `to_json` was given."""
         values, stored = orjson.loads(text)
+        postponed = stored.pop("postponed", None)
         stored["strays"] = {key: Stray(**stray) for key, stray in stored.get("strays", {}).items()}
         stored["doubts"] = {key: HeldAlarm(**doubt) for key, doubt in stored.get("doubts", {}).items()}
         if "last_alarm" in stored:
@@ -124,4 +127,4 @@ class MachineState:
             stored["last_alarm"] = Alarm.from_json(stored["last_alarm"])
         for name, value in stored.items():
             setattr(self, name, value)
-        return list(values)
+        return list(values), postponed

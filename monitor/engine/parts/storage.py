@@ -104,10 +104,8 @@ class MachineStorage:
         table = self._runner.table
         for slot in slots:
             if state := table.states[slot]:
-                yield (
-                    _STREAM + state.stream,
-                    b"\n".join((state.to_json(table.raw[slot].tolist()), table.data[slot].data)),
-                )
+                text = state.to_json(table.raw[slot].tolist(), self._runner.bank.postponed.get(state.stream))
+                yield _STREAM + state.stream, b"\n".join((text, table.data[slot].data))
 
     def _load(self, blobs: list[tuple[str, bytes]], layout: dict[str, Any]) -> list[MachineState]:
         """If the signals or their levels have changed, the last values are read by the present ones."""
@@ -119,7 +117,10 @@ class MachineStorage:
             rows = carried(b"".join(row for *_, row in some), layout, table.plan).view(np.uint8).reshape(len(some), -1)
             for (stream, text, *_), row in zip(some, rows, strict=True):
                 states.append(state := table.add(stream))
-                values, table.data[state.slot], table.changed[state.slot] = state.load_json(text), row, not same
+                values, postponed = state.load_json(text)
+                table.data[state.slot], table.changed[state.slot] = row, not same
+                if postponed:
+                    self._runner.bank.postponed[stream] = postponed
                 if same:
                     table.raw[state.slot] = values
                 else:
@@ -147,6 +148,7 @@ class MachineStorage:
                 runner.emptied.add(state.stream)
         table.held = dict(sorted(table.held.items(), key=lambda entry: entry[1].order))
         runner.announce_parts(runner.bank.drain())
+        runner.bank.postponed.clear()  # a part announces all as it is restored
         for state in list(table.held.values()):
             for alarm in state.standing:
                 if alarm.kind == "reading":

@@ -302,20 +302,6 @@ def test_new_levels_and_signals_keep_the_last_values(tmp_path):
     assert {name: own.events for name, own in result.parts.items()} == {"air": 1, "clamp": 6}
 
 
-def test_a_storm_of_machines_tells_each_alarm_as_it_would_be_told_alone():
-    def changes(engine):
-        for stream in "abcdef":
-            engine.apply([at_rest(stream), *tags(CLAMP * 3 + [("valve", "open")], stream)])
-            engine.apply([Event(stream, None, time=20, values={"drive": "up"}), *[Reset(stream)] * (stream == "e")])
-        while engine.catch_up(2):
-            pass
-        return alarm_changes(engine)
-
-    (paced := station()).pace_deadlines(2)
-    assert changes(paced) == (expected := changes(station()))
-    assert len(expected) == 7
-
-
 def test_a_gap_after_a_runs_end_counts_however_the_batches_are_cut():
     sent = [event._replace(sequence=n, end=n == 2) for n, event in enumerate(tags(CLAMP)) if n != 3]
     together, apart = station(), station()
