@@ -20,6 +20,7 @@ class RareEvent(NamedTuple):
     code: int
     unknown_symbol: str | None = None
     gap: Gap | None = None
+    usual: bool = False  # or else an event like any other, for which the loop is to stop
 
 
 class Batch(NamedTuple):

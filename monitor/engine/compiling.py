@@ -16,6 +16,7 @@ from monitor.engine.parts.records import ENTRY, MACHINE, MESSAGE, PLAN
 from monitor.engine.replay import replay_stages, restate_row
 from monitor.engine.row import HEAD
 from monitor.engine.skippable import WITNESS
+from monitor.engine.unmarked_gaps import healthy_chance
 from monitor.engine.weighing import STANDING, weigh_rows
 from monitor.filter.changes import change_hypothesis
 from monitor.filter.jit import DEFERRED, dispatcher_of
@@ -57,7 +58,7 @@ def pieces() -> Iterator[Piece]:
     """The step comes first, which a daemon that is starting beside this gets to last."""
     deferred: list[Callable[..., Any]] = [step, change_hypothesis, *DEFERRED]
     kernels: list[Any] = [weigh_rows, count_in_turn, count_alone, replay_stages, restate_row, apply_events]
-    kernels += [follow_messages, check_reading]
+    kernels += [follow_messages, check_reading, healthy_chance]
     for dispatcher in [*map(dispatcher_of, dict.fromkeys(deferred)), *kernels]:
         parameters = inspect.signature(dispatcher.py_func).parameters.values()
         samples = (_SAMPLES[own.name if own.name in _SAMPLES else own.annotation] for own in parameters)

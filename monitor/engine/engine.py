@@ -23,7 +23,19 @@ from monitor.engine.timing.stuck import count_from, stuck_due
 from monitor.filter.cache import OperatorCache
 from monitor.model.arrays import Floats, Ints
 from monitor.model.events import Burst, Columns, Event, Gap, as_columns
-from monitor.model.inputs import Control, Flush, Input, Mute, PossibleGap, Reset, Resume, Retire, SetProfile, TimePasses
+from monitor.model.inputs import (
+    Control,
+    Flush,
+    GapsAhead,
+    Input,
+    Mute,
+    PossibleGap,
+    Reset,
+    Resume,
+    Retire,
+    SetProfile,
+    TimePasses,
+)
 from monitor.model.monitor import Monitor
 from monitor.model.result_columns import ResultColumns
 from monitor.model.results import AllRemoved, Notice, Observation, Rejected, Removed, Result, RunEnded, RunsEnded
@@ -256,6 +268,8 @@ class Engine:
             case PossibleGap(missed):
                 orderer.reconnected(runner.now or 0.0)
                 runner.interrupt_all(missed)
+            case GapsAhead():
+                runner.gaps_ahead = True
             case Flush(steps):
                 self._run_released(mark_held(orderer.flush()))
                 if steps:

@@ -34,7 +34,12 @@ class RareEventHandler:
         restate_row(self._table.joint.records, self._table.data[slot], True)
         row = self._table.rows[slot]
         row["unsure"], row["after_gap"] = False, True
-        row["novelty"]["uncounted"] = row["timer"]["interrupted"] = True
+        self.doubt_counts(slot)
+
+    def doubt_counts(self, slot: int) -> None:
+        """Whole cycles may be missing, which shows only in a run's totals and in the next wait."""
+        rows = self._table.rows
+        rows["novelty"]["uncounted"][slot] = rows["timer"]["interrupted"][slot] = True
 
     def prepare_gap(self, slot: int, gap: Gap, code: int) -> int:
         """Returns the code that bridges it, or UNPREPARED if there is no more to do."""

@@ -20,6 +20,7 @@ from monitor.engine.table import Annotations, StreamTable
 from monitor.engine.timing.calendar import mark_breaks
 from monitor.engine.timing.stuck import count_from, meet_stuck_deadline
 from monitor.engine.totals import TotalsJudge
+from monitor.engine.unmarked_gaps import follows_a_gap, one_at_a_time
 from monitor.filter.operators import END
 from monitor.model.results import AllRemoved, Notice, RunEnded, RunsEnded
 
@@ -36,6 +37,7 @@ class BatchRunner:
         self.now: float | None = None  # the latest time that anything has told of
         self.removed: set[str] | None = None  # since changes were last taken; None until someone takes them
         self.removals = 0
+        self.gaps_ahead = False  # not stored: it is said again for each batch, and a restart breaks the flow
         self.deadlines_at_once: int | None = None  # the rest wait for `catch_up`
         self.overdue = np.zeros(0, np.int64)  # their slots
         self._added = 0  # streams, since the last `catch_up`
@@ -91,12 +93,14 @@ class BatchRunner:
         if (calendar := self.table.monitor.calendar) and self.table.monitor.timed:
             batch = mark_breaks(self.table, calendar, batch)
         observed = context["observed"]
-        self._run(batch, UNPREPARED)
+        self._run(one_at_a_time(batch) if self.gaps_ahead else batch, UNPREPARED)
         self.table.cache.lookups += int(context["observed"] - observed)
         context["position"] += len(batch.slots)
         self.free_unused_rows()
 
     def advance(self, now: float) -> None:
+        if self.gaps_ahead:
+            self.interrupt_all(missed=True)
         self._note_listening(now)
         self.now = now if self.now is None else max(self.now, now)
         if not len(self.overdue):
@@ -132,6 +136,7 @@ class BatchRunner:
         self.table.changed[slot] = True
 
     def interrupt_all(self, missed: bool) -> None:
+        missed, self.gaps_ahead = missed or self.gaps_ahead, False
         self.table.context["epoch"] += missed
         self.table.rules["breaks"] += 1
         if missed and self.now is not None:
@@ -250,16 +255,17 @@ class BatchRunner:
     def _prepare(self, slot: int, event: int | RareEvent, time: float | None, at: int) -> int:
         """Prepares a stream for its next event. Returns its code, or UNPREPARED if there is no more to do."""
         table = self.table
-        code, unknown_symbol, gap = event if isinstance(event, RareEvent) else (event, None, None)
+        code, unknown_symbol, gap, usual = event if isinstance(event, RareEvent) else (event, None, None, True)
         row = table.rows[slot]
         self.alarms.announce_if_postponed(slot)
         if time is not None and self._watched(time) > row["due"]:
-            if code & DELAYED or row["epoch"] != table.context["epoch"]:  # so its lateness is not the machine's
+            # Then its lateness is not the machine's.
+            if code & DELAYED or self.gaps_ahead or row["epoch"] != table.context["epoch"]:
                 row["timer"]["due"] = np.maximum(row["timer"]["due"], self._watched(time) + _INSTANT)
             self._meet_deadlines(slot, self._watched(time))
             self.alarms.announce_noted()
         table.changed[slot] = True
-        if isinstance(event, RareEvent) and unknown_symbol is None and gap is None:
+        if not usual and unknown_symbol is None and gap is None:
             row["order"] = row["order"] or table.context["position"] + at + 1
             return UNPREPARED
         if row["silent"] and not gap:  # for a part, no event need follow a gap
@@ -269,6 +275,11 @@ class BatchRunner:
             self._late_starts.settle(slot, None if gap else code, time)
         if row["unsure"] or (row["epoch"] != table.context["epoch"] and not code & SEQUENCED):
             self._rare.forget_state(slot)
+        elif self.gaps_ahead and not code & SEQUENCED:
+            if not gap and follows_a_gap(table, slot, code):
+                self._rare.forget_state(slot)
+            else:
+                self._rare.doubt_counts(slot)
         row["epoch"] = table.context["epoch"]
         if gap:
             return self._rare.prepare_gap(slot, gap, code)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from monitor.engine.ordering import Orderer, mark_held
 from monitor.model.events import Event, Gap
-from monitor.model.inputs import Input, PossibleGap, Reset, Resume, Retire, TimePasses, one_by_one
+from monitor.model.inputs import GapsAhead, Input, PossibleGap, Reset, Resume, Retire, TimePasses, one_by_one
 from monitor.model.monitor import Ordering
 
 
@@ -46,7 +46,7 @@ def by_stream(inputs: Iterable[Input], ordering: Ordering, *, flush: bool) -> di
             case Resume(now):
                 orderer.resume(now)
                 resumed = now
-            case PossibleGap(True, None):
+            case PossibleGap(True, None) | GapsAhead():
                 outages += 1
             case PossibleGap(True, str(stream)):
                 take([Gap(stream, None)])

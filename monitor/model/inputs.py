@@ -33,6 +33,11 @@ class PossibleGap:
 
 
 @dataclass(frozen=True)
+class GapsAhead:
+    """Events may be missing before any that follow, until time passes or the flow breaks, and at that point too."""
+
+
+@dataclass(frozen=True)
 class Flush:
     """Nothing more will come, so late events are no longer awaited."""
 
@@ -70,7 +75,7 @@ class Retire:
 
 
 Action: TypeAlias = Mute | Reset | Retire  # what an operator does to a stream; nothing, if there is no such stream
-Control: TypeAlias = TimePasses | Resume | PossibleGap | Flush | SetProfile | Action
+Control: TypeAlias = TimePasses | Resume | PossibleGap | GapsAhead | Flush | SetProfile | Action
 Input: TypeAlias = Event | Burst | Columns | Control
 
 KINDS: dict[str, type[Event | Control]] = {
@@ -78,6 +83,7 @@ KINDS: dict[str, type[Event | Control]] = {
     "time_passes": TimePasses,
     "resume": Resume,
     "possible_gap": PossibleGap,
+    "gaps_ahead": GapsAhead,
     "flush": Flush,
     "set_profile": SetProfile,
     "mute": Mute,

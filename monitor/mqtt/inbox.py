@@ -37,6 +37,7 @@ class PingAnswer(NamedTuple):
     asked: float
     confirmed: int  # the ledger's position up to which the broker has our acknowledgements
     unacknowledged: int  # messages that it then had in flight to us
+    slow: bool = False  # the answer took longer than is usual, as it does behind a queue
 
 
 class Stalled(NamedTuple):
@@ -46,7 +47,7 @@ class Stalled(NamedTuple):
 
 
 class Unread(NamedTuple):
-    """Nothing was read for a while, so the broker may have dropped QoS 0 messages. A ping goes out now.
+    """We were slow to read, so the broker may have dropped QoS 0 messages. A ping goes out now.
 
     Its answer queues up behind all that the broker kept, and so marks the place.
     """

@@ -17,11 +17,16 @@ class Punctuality:
         self._doubted_until = -math.inf
         self._beat()
 
-    def note_round_trip(self, seconds: float) -> None:
-        if self._is_slow(seconds):
+    def note_round_trip(self, seconds: float) -> bool:
+        """Returns whether it was slow."""
+        if slow := self._is_slow(seconds):
             self._doubted_until = self._loop.time() + _DRAINING_SECONDS
         # The usual one is the shortest, but a link may become slower for good.
         self._round_trip = min(max(seconds, 0.0), self._round_trip * 1.05 + 0.001)
+        return slow
+
+    def beyond_usual(self, seconds: float) -> float:
+        return seconds - self._round_trip
 
     def held_up(self, unanswered: float) -> bool:
         """Of what is read now. The oldest ping has been `unanswered` for so many seconds."""

@@ -122,7 +122,7 @@ class SubscriberSession(Session):
         self._punctuality = Punctuality(self.connection.ended)
         self._withheld: list[Receipt] | None = None  # during a probe
         self._next_probe = 0.0
-        self._read_at = time.time()
+        self._read_at = self._marked_at = time.time()
         self._paused = False
 
     def resubscribe(self) -> None:
@@ -180,14 +180,14 @@ class SubscriberSession(Session):
         if not self._pings:
             return
         ping = self._pings.popleft()
-        self._punctuality.note_round_trip(time.time() - ping.time)
+        slow = self._punctuality.note_round_trip(time.time() - ping.time)
         unacknowledged = self._received - ping.acknowledged
         self._catching_up = unacknowledged >= SMALLEST_WINDOW
         if not self.leaving:
             self._note_reading()
             full_window = self._saturation.full_window(self._loop.time())
             unacknowledged = max(unacknowledged, full_window)
-            self._inbox.put(PingAnswer(time.time(), ping.time, ping.position, unacknowledged))
+            self._inbox.put(PingAnswer(time.time(), ping.time, ping.position, unacknowledged, slow))
             if 0 < unacknowledged < WINDOW and self._loop.time() >= self._next_probe:
                 self._begin_probe(_LONGEST_PROBE_SECONDS if full_window else time.time() - ping.time)
 
@@ -238,8 +238,11 @@ class SubscriberSession(Session):
 
     def _note_reading(self) -> None:
         before, self._read_at = self._read_at, time.time()
-        if self._read_at - before > _UNREAD_SECONDS or (self._paused and not self._inbox.full):
-            self._paused = False
+        # On a link that is too narrow, we read all the time and fall behind all the same.
+        asked = self._pings[0].time if self._pings else self._read_at
+        lagging = asked > self._marked_at and self._punctuality.beyond_usual(self._read_at - asked) > _UNREAD_SECONDS
+        if self._read_at - before > _UNREAD_SECONDS or lagging or (self._paused and not self._inbox.full):
+            self._paused, self._marked_at = False, self._read_at
             self._inbox.put(Unread(self._read_at))
             self._ping()
 

@@ -19,7 +19,7 @@ from monitor.ingest.decoded import BAD_TIME, NO_SYMBOL, Refusal
 from monitor.logs import LimitedLog, log
 from monitor.model.errors import InputError
 from monitor.model.events import Event
-from monitor.model.inputs import Control, Input, PossibleGap, Reset, Resume, TimePasses
+from monitor.model.inputs import Control, GapsAhead, Input, PossibleGap, Reset, Resume, TimePasses
 from monitor.model.messages import Command, Message, Publication
 from monitor.model.monitor import Monitor
 from monitor.model.results import AlarmChange, Notice, Rejected, Removed
@@ -200,10 +200,15 @@ class Pipeline:
     def interrupt(self, cause: str | None, *, qos0_only: bool = False, quiet: bool = False) -> None:
         """The flow was broken here. With a cause, any event may be missing; without, only those sent at QoS 0.
 
-        A `quiet` one is another place where the gap may lie that is reported next to it.
+        A `quiet` one is another place where the gap may lie that is reported next to it. At QoS 0 that is anywhere
+        from here on.
         """
         self._read()
         affected = [name for name in self.engines if (cause and not qos0_only) or name in self._dispatcher.unqueued]
+        if qos0_only and quiet:
+            for name in affected:
+                self.apply(name, GapsAhead())
+            return
         if not cause:
             self._dispatcher.unqueued.clear()
         for name in self.engines:

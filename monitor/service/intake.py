@@ -30,7 +30,7 @@ _STRAY_SECONDS = 600.0  # into a connection, no broker still resends what it sen
 _IN_FLIGHT_AT_A_STALL = 32  # EMQX's window: it drops what comes after these
 _PROOF_SECONDS = 1.0
 _TICK_SECONDS = 0.1  # under load each commit has a ping, and a tick for each would cut every batch in two
-_AROUND_A_MARK = 200  # messages that may slip in between those that were dropped and the answer that marks the place
+_QOS0_QUEUE_FULL = "a backlog at QoS 0 reached mqtt.queue_limit, past which the broker drops messages"
 
 
 class Sink(Protocol):
@@ -67,6 +67,7 @@ class Intake:
         self._in_flight_before = 0  # how many of the backlog may be older than what a full queue dropped
         self._marks: deque[float] = deque()  # when pings went out whose answers mark where QoS 0 may have been dropped
         self._unqueued = 0  # messages at QoS 0 since the first of those
+        self._dropping = False  # so many came that the broker's queue was full, and it may be still
         self._just_missed = False
         self._held_up = False  # the delivery in hand was, if only for a moment
 
@@ -119,7 +120,7 @@ class Intake:
         if not carries_on or not all(message.packet_id for message in self._spool.messages):
             self._release()
         self._marks.clear()
-        self._unqueued, self._spooling, self._before_subscribing = 0, False, True
+        self._unqueued, self._dropping, self._spooling, self._before_subscribing = 0, False, False, True
         self._numbers_dropped = arrival.numbers_dropped
         by_timer = carries_on and arrival.version != "5"
         self._ledger.connected(
@@ -150,6 +151,7 @@ class Intake:
         self._packet_ids += [message[2] for message in messages if message[2]]
         if self._marks:
             self._unqueued += sum([1 for message in messages if not message[2] and not message[3]])
+            self._dropping |= 0 < self._queue_limit <= self._unqueued
         for cause, stretch in self._ledger.admit(messages):
             if cause:
                 self._break(cause)
@@ -198,44 +200,38 @@ class Intake:
         spool = self._spool
         if self._spooling and not spool.messages:
             resent = next((count for count, message in enumerate(messages) if _was_queued(message)), len(messages))
-            if not self._may_have_dropped_qos0:
-                self._receive(messages[:resent])
-                messages = messages[resent:]
-        if not self._spooling and not self._may_have_dropped_qos0:
+            self._receive(messages[:resent])
+            messages = messages[resent:]
+        if not self._spooling:
             self._release()
             self._receive(messages)
             return
         spool.add(messages)
         if spool.bytes > MOST_BYTES or len(spool.messages) > MOST_MESSAGES:
             self._spooling = False
-        if not self._spooling:
-            self._release(keep=_AROUND_A_MARK if self._may_have_dropped_qos0 else 0)
+            self._release()
 
-    @property
-    def _may_have_dropped_qos0(self) -> bool:
-        return 0 < self._queue_limit <= self._unqueued
-
-    def _release(self, keep: int = 0) -> None:
-        if len(self._spool.messages) > keep:
-            messages = self._spool.take()
-            self._receive(messages[: len(messages) - keep], spooled=True)
-            self._spool.add(messages[len(messages) - keep :])
+    def _release(self) -> None:
+        if self._spool.messages:
+            self._receive(self._spool.take(), spooled=True)
 
     def _receive(self, messages: Sequence[Message], *, spooled: bool = False) -> None:
         if messages:
             self._just_missed = False
             time = self._hold_time() if self._behind else self._heard
-            self._pipeline.receive(messages, time, delayed=self._behind or self._held_up or spooled)
+            if self._dropping:
+                self._pipeline.interrupt(_QOS0_QUEUE_FULL, qos0_only=True, quiet=True)
+            self._pipeline.receive(messages, time, delayed=self._behind or self._held_up or self._dropping or spooled)
 
-    def _receive_among_gaps(self, messages: Sequence[Message], *, qos0_only: bool = False) -> None:
+    def _receive_among_gaps(self, messages: Sequence[Message]) -> None:
         """A gap lies somewhere among these, so there is one before, after and between any two of a topic."""
         start = 0
         topics: set[str | None] = set()
-        self._pipeline.interrupt("a gap is near", qos0_only=qos0_only, quiet=True)
+        self._pipeline.interrupt("a gap is near", quiet=True)
         for end, message in enumerate([*messages, None]):
             if messages and (message is None or message.topic in topics):
                 self._receive(messages[start:end], spooled=True)
-                self._pipeline.interrupt("a gap is near", qos0_only=qos0_only, quiet=True)
+                self._pipeline.interrupt("a gap is near", quiet=True)
                 start, topics = end, set()
             topics.add(message.topic if message else None)
 
@@ -253,10 +249,13 @@ class Intake:
             self._ledger.forget_strays()
         if self._marks and answer.asked >= self._marks[0]:
             self._reach_mark(answer.asked)
+        elif self._dropping and not self._marks and not answer.slow:
+            self._release()
+            self._dropping = False
         self._window = min(max(self._window, answer.unacknowledged), WINDOW)
         window_full = answer.unacknowledged >= max(1 if self._recovering else SMALLEST_WINDOW, 0.9 * self._window)
         stale = self._behind and answer.asked < self._fell_behind <= answer.time
-        behind = window_full or stale or self._overtaking.pending or self._may_have_dropped_qos0
+        behind = window_full or stale or self._overtaking.pending or self._dropping
         if not behind:
             self._recovering, self._room, self._spooling = False, None, False
             self._release()
@@ -279,14 +278,15 @@ class Intake:
             self._missed(QUEUE_FULL)
 
     def _reach_mark(self, asked: float) -> None:
-        """A broker drops QoS 0 messages without a trace once the socket is full and so is its queue for us."""
+        """A broker drops QoS 0 messages without a trace once the socket is full and so is its queue for us.
+
+        It lets some in whenever there is room, so gaps may lie anywhere behind the first queueful, and behind the mark.
+        """
         while self._marks and self._marks[0] <= asked:
             self._marks.popleft()
-        if self._may_have_dropped_qos0:
-            self._release(keep=_AROUND_A_MARK)
-            cause = "a backlog at QoS 0 reached mqtt.queue_limit, past which the broker drops messages"
-            self._pipeline.interrupt(cause, qos0_only=True)
-            self._receive_among_gaps(self._spool.take(), qos0_only=True)
+        if 0 < self._queue_limit <= self._unqueued:
+            self._release()
+            self._pipeline.interrupt(_QOS0_QUEUE_FULL, qos0_only=True)
         if not self._marks:
             self._unqueued = 0
 

@@ -72,9 +72,9 @@ def test_alarms_are_shortened_and_keep_their_order_under_a_limit_that_the_broker
 
 
 def test_qos_0_messages_dropped_during_a_pause_are_reported_and_are_no_fault(tmp_path):
-    # The system may enlarge a socket's buffer after the first drops, and so let some later messages in. The belts'
-    # events 1,000 to 1,500 stand for dropped ones, so that their only gap is at the backlog's end.
-    events, flood = belt_events(2000, streams=50, jams=0), [("flood", "tick" + " " * 1000)] * 20_000
+    # Where the broker drops some depends on the socket's buffer. So every hundredth message stands for one it dropped.
+    events = [(stream, symbol + " " * 1000) for stream, symbol in belt_events(16_000, streams=50, jams=0)]
+    backlog = [event for at, event in enumerate(events[500:15_500]) if at < 1000 or at % 100]
     with Mosquitto(tmp_path, settings=()) as broker:
         daemon = ForkedDaemon(tmp_path, broker.url, mqtt={"queue_limit": 1000})
         daemon.settings["monitors"][0]["sensor"] = {"deletion": 0, "insertion": 0}
@@ -83,12 +83,11 @@ def test_qos_0_messages_dropped_during_a_pause_are_reported_and_are_no_fault(tmp
             broker.publish(as_messages(events[:500]), qos=0)
             wait_until_drained(broker, daemon)
             daemon.process.send_signal(signal.SIGSTOP)
-            broker.publish(as_messages(events[500:1000] + flood), qos=0)
+            broker.publish(as_messages(backlog), qos=0)
             time.sleep(1)
             daemon.process.send_signal(signal.SIGCONT)
             assert "QoS 0" in eventually(lambda: daemon.logged("events may have been missed"))[0]["cause"]
-            broker.publish(as_messages(events[1500:]), qos=0)
+            broker.publish(as_messages(events[15_500:]), qos=0)
             wait_until_drained(broker, daemon)
-            assert 2000 < daemon.metric("fsm_observations_total") < len(flood)
-            assert {entry["stream"] for entry in daemon.logged("alarm raised")} <= {"flood"}
-            assert not daemon.logged("disconnected")
+            assert 2000 < daemon.metric("fsm_observations_total") < len(backlog)
+            assert not daemon.logged("alarm raised") and not daemon.logged("disconnected")

@@ -150,9 +150,9 @@ class Site:
             self.position = receipt.position
         return len(messages)
 
-    def ping(self):
+    def ping(self, slow=False):
         now = next(self.clock)
-        self.commit(PingAnswer(now, now, self.position, 0))
+        self.commit(PingAnswer(now, now, self.position, 0, slow))
 
     def drain(self):
         while self.step():
@@ -252,22 +252,26 @@ def test_the_gap_is_where_a_full_queue_dropped_its_oldest(interruption):
     assert_every_loss_has_its_gap(site)
 
 
-@pytest.mark.parametrize("slipped_in", [0, 1, 150])
-def test_the_gap_is_where_qos_0_messages_were_dropped(slipped_in):
-    def delivery(numbers):
-        return Delivery(next(site.clock), [Message("t", b"%d" % number, 0) for number in numbers])
+def test_gaps_are_expected_from_a_queueful_of_qos_0_messages_until_a_ping_is_answered_promptly():
+    def deliver(count):
+        """Returns whether gaps are expected among them."""
+        site.taken.clear()
+        site.commit(Delivery(next(site.clock), [Message("t", b"tick", 0)] * count))
+        return site.taken[0] is GAP
 
     site = Site(Counting(None), queue_limit=1000)
     site.ping()
-    site.commit(Unread(next(site.clock)), delivery(range(999)))
+    site.commit(Unread(next(site.clock)))
+    assert not deliver(999)
     site.ping()
-    assert not site.reports
-    site.commit(Unread(next(site.clock)), delivery(range(999, 3000)))
-    site.commit(delivery(range(9000, 9000 + slipped_in)))
+    site.commit(Unread(next(site.clock)))
+    assert [deliver(999), deliver(1), deliver(500), site.reports] == [False, True, True, []]
     site.ping()
-    site.commit(delivery(range(9000 + slipped_in, 9500)))
-    assert len(site.messages) == 3500
-    assert_every_loss_has_its_gap(site)
+    assert deliver(1)
+    site.ping(slow=True)
+    assert deliver(1) and site.intake.behind
+    site.ping()
+    assert not deliver(5000) and len(site.reports) == 1
 
 
 class NumberingDropped(Counting):

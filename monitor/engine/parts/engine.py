@@ -22,6 +22,7 @@ from monitor.model.events import Burst, Columns, Event, Gap
 from monitor.model.inputs import (
     Control,
     Flush,
+    GapsAhead,
     Input,
     Mute,
     PossibleGap,
@@ -252,6 +253,7 @@ class MachineEngine:
             case TimePasses(now):
                 self._take(mark_held(orderer.advance(now)))
                 self._follow(self._polls.close_all(now))
+                runner.gaps_ahead = False
                 self._advance(control)
             case Resume(now):
                 self._follow(self._polls.close_all())
@@ -264,7 +266,10 @@ class MachineEngine:
                 self._follow(self._polls.close_all())
                 self._to_parts(control)
                 orderer.reconnected(runner.now or 0.0)
-                runner.epoch += missed
+                runner.epoch, runner.gaps_ahead = runner.epoch + missed, False
+            case GapsAhead():
+                self._to_parts(control)
+                runner.epoch, runner.gaps_ahead = runner.epoch + 1, True
             case Flush(steps):
                 self._take(mark_held(orderer.flush()))
                 self._follow(self._polls.close_all())

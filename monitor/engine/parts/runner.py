@@ -37,6 +37,7 @@ class MachineRunner:
 
     now, downtime, resumed = InRecord[float | None](), InRecord[float](), InRecord[float]()
     epoch, position, observations = InRecord[int](), InRecord[int](), InRecord[int]()
+    gaps_ahead = False
 
     def __init__(self, machine: Machine, caches: PartCaches, max_streams: int, expire_after: float) -> None:
         self.machine, self.plan = machine, Plan(machine)
@@ -295,8 +296,8 @@ class MachineRunner:
             runs = self.machine.runs
             joined = runs.begin_on or runs.end_on or self.resumed > (time or 0) - BACKLOG_SECONDS
             self._judge.begin_run(state, self.record["begins"] or state.between_runs or not joined)
-        if state.epoch != self.epoch:
-            state.epoch = self.epoch
+        if state.epoch != self.epoch or self.gaps_ahead:
+            state.epoch = self.epoch - self.gaps_ahead  # and then before its next message too
             if not numbered:
                 self.doubt_times(state)
 
