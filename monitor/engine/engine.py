@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, KeysView
-from itertools import filterfalse, groupby, islice
+from collections.abc import Iterable, Iterator, KeysView, Sequence
+from itertools import filterfalse, groupby, islice, repeat
 from typing import cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from monitor.engine.codes import DELAYED, SEQUENCED, EventCodes
 from monitor.engine.columns import ColumnPacker, with_replacements
 from monitor.engine.leftovers import MOST_KEPT, Leftovers
 from monitor.engine.ordering import Orderer, mark_held
+from monitor.engine.ordering_expiry import ExpiryCuts
 from monitor.engine.overview import Capture, Overview, at_once, capture
 from monitor.engine.reading import as_results, read_belief, read_columns, read_result, read_results
 from monitor.engine.runner import BatchRunner
@@ -64,7 +65,8 @@ class Engine:
         self._table = StreamTable(monitor, self.cache)
         self._codes = EventCodes(monitor)
         self._orderer = Orderer(monitor.ordering, monitor.suppress_repeats, max_counters=max_streams + MOST_KEPT)
-        self._leftovers = Leftovers(self._orderer, max_streams, expire_after)
+        self._leftovers = Leftovers(self._orderer, self._table.slots.__contains__, max_streams, expire_after)
+        self._cuts = ExpiryCuts(self._orderer, expire_after)
         self._runner = BatchRunner(self._table, expire_after, self._leftovers)
         self._snapshotter = snapshot.Snapshotter(self._runner, self._orderer)
         self._packer = ColumnPacker(self._runner, self._codes, max_streams)
@@ -75,20 +77,43 @@ class Engine:
         while chunk := list(islice(remaining, _BATCH)):
             kinds = set(map(type, chunk))
             if kinds == {Burst}:
-                self._observe_columns(as_columns(cast(list[Burst], chunk)))
-                continue
-            if Burst in kinds:  # going to the kernel for each would cost more than it saves
+                chunk = [as_columns(cast(list[Burst], chunk))]
+            elif Burst in kinds:  # going to the kernel for each would cost more than it saves
                 chunk = [each for item in chunk for each in (item.events() if type(item) is Burst else [item])]
             for kind, alike in groupby(chunk, type):
                 if kind is Event:
-                    self._observe(cast(Iterator[Event], alike))
+                    for events in self._cuts.of_events(cast(list[Event], list(alike)), self):
+                        self._observe(events)
                 elif kind is Columns:
                     for columns in cast(Iterator[Columns], alike):
-                        self._observe_columns(columns)
+                        for piece in self._cuts.of_columns(columns, self):
+                            self._observe_columns(piece)
                 else:
                     for control in alike:
                         self._control(cast(Control, control))
-            self._leftovers.free(len(self), self._runner.watched_now)
+            self._leftovers.make_room(len(self))
+
+    @property
+    def downtime(self) -> float:
+        return float(self._table.context["downtime"])
+
+    def quiet_since(self, streams: Sequence[str]) -> float:
+        """For `ExpiryCuts`, as is the next."""
+        slots = np.fromiter(map(self._table.slots.get, streams, repeat(-1)), np.int64, len(streams))
+        held = np.fmin.reduce(self._table.rows["quiet"][slots[slots >= 0]], initial=math.inf)
+        return min(
+            [
+                float(held),
+                *(self._leftovers.since.get(streams[at], math.inf) for at in np.flatnonzero(slots < 0).tolist()),
+            ]
+        )
+
+    def advance_one(self, stream: str, now: float) -> None:
+        self._run_released(mark_held(self._orderer.advance_one(stream, now)))
+        if not self._orderer.is_waiting(stream):
+            if stream in self.streams:
+                self._runner.advance_one(self._table.slots[stream], now)
+            self._leftovers.expire(stream, now - self.downtime)
 
     def apply_ordered(self, released: list[Event | Gap]) -> None:
         """For a part, whose machine has put the events in order and found the gaps."""
@@ -107,7 +132,7 @@ class Engine:
     def moved_unseen(self, stream: str, time: float) -> None:
         """For a part, whose machine has shown that a step was lost. The time until `stuck` counts from then."""
         if (slot := self._table.slots.get(stream)) is not None:
-            row, watched = self._table.rows[slot], time - float(self._table.context["downtime"])
+            row, watched = self._table.rows[slot], time - self.downtime
             if watched <= stuck_due(row):  # otherwise it was stuck first, whether or not that has come to light
                 count_from(row, watched)
             self._table.changed[slot] = True
@@ -244,8 +269,7 @@ class Engine:
         Items in the order of their keys are read without being held in memory.
         """
         whole = self._snapshotter.restore(items)
-        for stream in sorted(self._orderer.streams() - self.streams):
-            self._leftovers.add(stream, self._runner.watched_now)
+        self._leftovers.restore()
         return whole
 
     def _in_turn(self) -> list[Ints]:
@@ -259,6 +283,7 @@ class Engine:
             case TimePasses(now):
                 self._run_released(mark_held(orderer.advance(now)))
                 runner.advance(now)
+                self._leftovers.expire_all(now - self.downtime)
             case Resume(now):
                 runner.resume(now)
                 orderer.resume(now)
@@ -311,7 +336,7 @@ class Engine:
                 builder, places = BatchBuilder(self._codes, self._slot_of, batch.rare_events), list[int]()
                 new = self._packer.first_appearances(columns)
                 for at, event, released, waits in pushed:
-                    self._add_released(builder, event, released, waits and at in new)
+                    self._add_released(builder, event, released, waits and at in new and event.symbol is not None)
                     gone[at] = True
                     places += [at] * (len(builder.slots) - len(places))
                 batch = with_replacements(batch, sources, gone, builder.build(), np.array(places, np.int64))
@@ -344,6 +369,8 @@ class Engine:
             elif not (new := symbol is not None and slot_of(stream) is None) or self._slot_of(stream) is not None:
                 released = self._orderer.push(event, time)
                 self._add_released(builder, event, released, new and self._orderer.is_waiting(stream))
+                if symbol is None:
+                    self._leftovers.add_unless_known(stream)
         self._runner.run(builder.build())
 
     def _add_released(self, builder: BatchBuilder, pushed: Event, released: list[Event | Gap], appears: bool) -> None:

@@ -2,10 +2,10 @@
 
 import heapq
 import math
-from collections import Counter
+from collections import Counter, OrderedDict
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -15,13 +15,14 @@ from monitor.engine.ordering_counter import Context, SequenceCounter
 from monitor.engine.ordering_loop import count_alone, count_in_turn
 from monitor.engine.ordering_marks import fingerprint, meaning_of
 from monitor.engine.ordering_members import is_observation
-from monitor.engine.ordering_storage import LARGEST, from_bytes
+from monitor.engine.ordering_storage import LARGEST, from_bytes, with_gone, without_gone
 from monitor.engine.ordering_table import CounterTable
 from monitor.model.arrays import Bools, Floats, Ints
 from monitor.model.events import Columns, Event, Gap
 from monitor.model.monitor import Ordering
 
 TOTALS = ("received", "missing", "repeats", "late", "reordered", "restarts")
+BlobT = TypeVar("BlobT", bytes, bytes | None)
 
 
 class OrderedColumns(NamedTuple):
@@ -57,6 +58,12 @@ class Orderer:
         self._deadlines: list[tuple[float, str]] = []  # a heap; an entry may be early, but never late
         self._scheduled: set[str] = set()
         self._parts: list[Event] = []
+        # When the streams that have left a counter were last heard, the oldest first. It is stored with the counters.
+        self.gone: OrderedDict[str, float] = OrderedDict()
+
+    @property
+    def has_counters(self) -> bool:
+        return bool(self._counters.slots)
 
     def push(self, event: Event, now: float | None) -> list[Event | Gap]:
         """Events that share a number come as parts 1, 2 and so on, and then a part 0 that closes their message."""
@@ -140,6 +147,13 @@ class Orderer:
         self._clock.tell(now)
         return out
 
+    def advance_one(self, stream: str, now: float) -> list[Event | Gap]:
+        """Releases what a message of that stream would find to have waited long enough."""
+        out = self._time_out(self._hear(now))
+        if counter := self._holding(self._counter_of.get(stream, stream)):
+            counter.time_out(now, out)
+        return out
+
     def flush(self) -> list[Event | Gap]:
         """Releases everything, since no more input will come."""
         out: list[Event | Gap] = []
@@ -192,8 +206,23 @@ class Orderer:
             return False
         return any(e.stream == stream for held in counter.held.values() for e in held.events)
 
+    def earliest_held(self, streams: Sequence[str]) -> float:
+        """The time of the first of their events that are held back, or infinity."""
+        if not self._scheduled:
+            return math.inf
+        names, own = self._scheduled.intersection(map(self._counter_of.get, streams, streams)), set(streams)
+        counters = filter(None, map(self._counters.objects.get, names))
+        events = (event for counter in counters for held in counter.held.values() for event in held.events)
+        return min((e.time for e in events if e.stream in own and e.time is not None), default=math.inf)
+
+    def touch(self, stream: str) -> None:
+        """Its entry in `gone` has changed."""
+        if (slot := self._counters.slots.get(self._counter_of.get(stream, stream))) is not None:
+            self._counters.changed[slot] = True
+
     def forget(self, stream: str) -> None:
         """Drops a stream's counter with all that it holds, unless other streams use it."""
+        self.gone.pop(stream, None)
         name = self._counter_of.pop(stream, stream)
         if name == stream and name in self._counters.slots and name not in self._counters.objects:
             self._counters.remove(name)
@@ -205,14 +234,15 @@ class Orderer:
 
     def take_changes(self) -> dict[str, bytes | None]:
         """The counters that changed since the last call, by name. None stands for one that is gone."""
-        return self._counters.take_changes()
+        return self._with_gone(self._counters.take_changes())
 
     def snapshot(self) -> dict[str, bytes]:
-        return dict(self._counters.everything())
+        return self._with_gone(dict(self._counters.everything()))
 
     def restore(self, items: Iterable[tuple[str, bytes]]) -> None:
         self._counters.stored = True
-        for name, blob in items:
+        for name, stored in items:
+            blob = without_gone(stored, self.gone)
             if self._counters.load(name, blob):
                 continue
             self._counters.add(name, counter := from_bytes(self._context, name, blob))
@@ -221,6 +251,14 @@ class Orderer:
                 self._share(stream, name)
             self._schedule(name, counter)
             self._counters.close(name)
+
+    def _with_gone(self, blobs: dict[str, BlobT]) -> dict[str, BlobT]:
+        objects, gone = self._counters.objects, self.gone
+        for name in (name for name in blobs if name in gone or name in objects) if gone else ():
+            members = objects[name].tally.members if name in objects else (name,)
+            if blob := blobs[name]:
+                blobs[name] = with_gone(blob, {own: gone[own] for own in members if own in gone})
+        return blobs
 
     def _hear(self, time: float) -> float:
         if self._clock.replay_until == math.inf:

@@ -2,6 +2,7 @@
 
 One that is *at rest* holds nothing back, suspects nothing and numbers its own stream alone. It is `=` and a `COUNTER`
 record. Any other is a line of JSON and then its marks. Either is followed by its former life, if it has restarted.
+If any of its streams has gone, it all comes after `@` and a line of JSON that says when each was last heard.
 """
 
 import json
@@ -18,7 +19,7 @@ from monitor.engine.ordering_marks import MARKS, MEMORY, Marks, meaning_of
 from monitor.engine.ordering_members import Member, Tally
 from monitor.model.events import MAX_SEQUENCE, Event
 
-AT_REST = b"="
+AT_REST, _GONE = b"=", b"@"
 COUNTER = np.dtype(
     [
         ("messages", np.int64),  # since the stream's first observation
@@ -95,6 +96,20 @@ def to_bytes(name: str, counter: SequenceCounter) -> bytes:
     except orjson.JSONEncodeError:  # a few wild jumps add up to more than 64 bits
         text = json.dumps(state).encode()
     return b"".join([text, b"\n", counter.marks.to_bytes(), former_bytes(counter)])
+
+
+def with_gone(blob: bytes, gone: dict[str, float]) -> bytes:
+    known = [(stream, time) for stream, time in gone.items() if not math.isnan(time)]
+    return b"%b%b\n%b" % (_GONE, json.dumps(known).encode(), blob) if known else blob
+
+
+def without_gone(blob: bytes, gone: dict[str, float]) -> bytes:
+    """What it takes off goes into `gone`."""
+    if not blob.startswith(_GONE):
+        return blob
+    text, _, rest = blob.partition(b"\n")
+    gone.update(json.loads(text[1:]))
+    return rest
 
 
 def from_bytes(context: Context, name: str, blob: bytes) -> SequenceCounter:

@@ -43,7 +43,7 @@ class BatchRunner:
         self._added = 0  # streams, since the last `catch_up`
         self._overdue_as_of = (-math.inf, 0.0)  # the watched time, and the downtime until then
         self._emptied: set[int] = set()
-        self._expired: set[int] = set()  # of those
+        self._quiet: dict[int, float] = {}  # when those were last heard, which their rows no longer say
         self._next_unmuting = -math.inf  # no mute ends before this
         self._expecting = bool(self.deadlines.expected)
         uniform = not (self.deadlines.expected or table.monitor.timing.paces)
@@ -64,7 +64,7 @@ class BatchRunner:
         if slot is None:
             slot = self.table.add(stream)
             self._added += 1
-            self._leftovers.discard(stream)
+            self._quiet[slot] = self._leftovers.take(stream)
             self._emptied.add(slot)
             if self._late_starts:
                 self._late_starts.note_new_row(slot, self.now)
@@ -75,8 +75,8 @@ class BatchRunner:
         slots = self.table.add_all(streams)
         self._added += len(slots)
         self._emptied.update(slots)
-        for stream in streams if self._leftovers else ():
-            self._leftovers.discard(stream)
+        if self._leftovers:
+            self._quiet.update(zip(slots, map(self._leftovers.take, streams), strict=True))
         if self._late_starts:
             for slot in slots:
                 self._late_starts.note_new_row(slot, self.now)
@@ -109,6 +109,11 @@ class BatchRunner:
             self.catch_up(self.deadlines_at_once)
         if now >= self._next_unmuting:
             self._end_mutes(now)
+        self.free_unused_rows()
+
+    def advance_one(self, slot: int, now: float) -> None:
+        self._meet_deadlines(slot, self._watched(now))
+        self.alarms.announce_noted()
         self.free_unused_rows()
 
     def catch_up(self, most: int | None) -> None:
@@ -159,6 +164,7 @@ class BatchRunner:
         if self.now is not None:
             self.deadlines.start(slot, self._watched(self.now))
         self._emptied.discard(slot)
+        del self._quiet[slot]
 
     def retire(self, slot: int) -> None:
         self.alarms.announce_if_postponed(slot)
@@ -246,6 +252,7 @@ class BatchRunner:
         if done < len(slots):
             self.notices.append(RunsEnded(results[done:]))
         self._emptied.update(slots)
+        self._quiet.update(zip(slots, rows["quiet"].tolist(), strict=True))
 
     def _finish_run(self, slot: int, time: float | None) -> None:
         self.alarms.announce(slot, time)
@@ -311,13 +318,13 @@ class BatchRunner:
             else:
                 self._start_again(slot, time)
                 self.table.rows["profile"][slot] = 0
-                self._expired.add(slot)
 
     def _start_again(self, slot: int, time: float | None) -> None:
         """The row stays until the batch is over, since later events in it may begin a new run there."""
         table = self.table
         self.alarms.close(slot, time)
         profile, annotations = table.rows["profile"][slot], table.annotations.get(slot)
+        self._quiet[slot] = table.rows["quiet"].item(slot)
         table.clear(slot)
         table.rows["profile"][slot] = profile
         if annotations and annotations.muted_until is not None:
@@ -348,12 +355,12 @@ class BatchRunner:
         noted, expected = table.annotations, self.deadlines.expected
         if unused := [slot for slot in unused if slot not in noted and table.names[slot] not in expected]:
             self._remove(unused)
-        self._expired.clear()
+        self._quiet.clear()
 
     def _remove(self, slots: list[int]) -> None:
-        streams, now = self.table.remove(slots), self.watched_now
+        streams = self.table.remove(slots)
         for at in self._leftovers.among(streams):
-            self._leftovers.add(streams[at], -math.inf if slots[at] in self._expired else now)
+            self._leftovers.add(streams[at], self._quiet.get(slots[at], math.nan))
         self.removals += len(slots)
         self.notices.append(AllRemoved(streams))
         if self.removed is not None:

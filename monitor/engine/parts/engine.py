@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, KeysView
-from itertools import compress, groupby, islice
+from collections.abc import Iterable, Iterator, KeysView, Sequence
+from itertools import chain, compress, groupby, islice
 from typing import cast
 
 import numpy as np
 
 from monitor.engine.engine import Engine
-from monitor.engine.leftovers import MOST_KEPT
+from monitor.engine.leftovers import MOST_KEPT, Leftovers
 from monitor.engine.ordering import OrderedColumns, Orderer, mark_held
+from monitor.engine.ordering_expiry import ExpiryCuts
 from monitor.engine.overview import Capture, Overview, at_once
 from monitor.engine.parts.bank import PartCaches
 from monitor.engine.parts.messages import MachineMessages
@@ -58,6 +59,9 @@ class MachineEngine:
         self._ready: list[Event] = []  # in order, and each a whole poll
         self._gaps: dict[int, Gap] = {}  # by the place of the empty event that stands for each
         self._orderer = Orderer(monitor.ordering, max_counters=max_streams + MOST_KEPT)
+        # A machine's counter goes with its row. These are of streams that have none.
+        self._leftovers = Leftovers(self._orderer, self._table.knows, max_streams, expire_after)
+        self._cuts = ExpiryCuts(self._orderer, expire_after)
         self._polls = Polls(monitor.poll)
         self._storage = MachineStorage(self._runner, self._orderer, self._polls)
         self._deadlines_at_once: int | None = None
@@ -79,13 +83,34 @@ class MachineEngine:
                 continue
             for item in alike:
                 if isinstance(item, Columns) and not (self._expecting and item.time is not None):
-                    self._take_columns(item)
+                    for piece in self._cuts.of_columns(item, self):
+                        self._take_columns(piece)
                 elif isinstance(item, Columns | Burst):
                     self._take_events(iter(item.events()))
                 else:
                     self._follow()
                     self._control(cast(Control, item))
         self._settle()
+
+    @property
+    def downtime(self) -> float:
+        return self._runner.downtime
+
+    def quiet_since(self, streams: Sequence[str]) -> float:
+        """For `ExpiryCuts`, as is the next."""
+        self._follow()
+        slots = self._table.slots_of(streams)
+        polled = self._polls.earliest(streams) - self.downtime
+        return float(np.fmin.reduce(self._table.heads["quiet"][slots[slots >= 0]], initial=polled))
+
+    def advance_one(self, stream: str, now: float) -> None:
+        self._take(mark_held(self._orderer.advance_one(stream, now)))
+        self._follow(self._polls.close(stream) if now > self._polls.earliest([stream]) + self._limits[1] else ())
+        has_spoken = self._orderer.is_waiting(stream) or self._polls.earliest([stream]) < math.inf
+        if (state := self._table.find(stream)) and not has_spoken:
+            self._runner.flush(state)
+            self._runner.meet_deadlines(state, now - self.downtime)
+            self._settle()
 
     def pace_deadlines(self, at_once: int) -> None:
         """From now on `TimePasses` meets the deadlines of only so many streams, and the rest wait for `catch_up`.
@@ -175,7 +200,9 @@ class MachineEngine:
 
     def restore(self, items: Iterable[tuple[str, bytes]]) -> bool:
         """Loads a new engine. False if the parts or their models have changed so that some belief was lost."""
-        return self._storage.restore(items)
+        whole = self._storage.restore(items)
+        self._leftovers.restore()
+        return whole
 
     def _take_columns(self, columns: Columns) -> None:
         if not len(columns.stream):
@@ -194,7 +221,7 @@ class MachineEngine:
     def _take_events(self, events: Iterator[Event]) -> None:
         push, in_turn = self._polls.push, self._orderer.pass_alone
         while chunk := list(islice(events, _BATCH)):
-            for event in chunk:
+            for event in chain.from_iterable(self._cuts.of_events(chunk, self)):
                 if self._expecting and event.time is not None:
                     self._follow()
                     self._expect(event.time)
@@ -227,8 +254,10 @@ class MachineEngine:
                 revealing = next(later, Event(item.stream, None, sequence=0))
                 self._gaps[len(self._ready)] = item
                 self._ready.append(revealing._replace(symbol=None, input=None, values=None, end=False))
-            elif item.symbol is not None or item.values or item.end:  # the rest only used up a number
+            elif item.symbol is not None or item.values or item.end:
                 self._ready += self._polls.push(item)
+            else:  # it only used up a number
+                self._leftovers.add_unless_known(item.stream)
 
     def _follow(self, closed: Iterable[Event] = ()) -> None:
         """Applies all that is ready, and then the polls that have been `closed`."""
@@ -246,6 +275,9 @@ class MachineEngine:
                 self._orderer.forget(stream)
             if not self._storage.in_use:
                 self._table.dropped.discard(stream)
+        while runner.turned_away:
+            self._leftovers.add_unless_known(runner.turned_away.pop())
+        self._leftovers.make_room(len(self))
 
     def _control(self, control: Control) -> None:
         runner, orderer = self._runner, self._orderer
@@ -255,6 +287,7 @@ class MachineEngine:
                 self._follow(self._polls.close_all(now))
                 runner.gaps_ahead = False
                 self._advance(control)
+                self._settle()  # so that the next message finds no counter of a machine that has expired
             case Resume(now):
                 self._follow(self._polls.close_all())
                 self._to_parts(control)

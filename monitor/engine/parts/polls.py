@@ -1,5 +1,6 @@
 """Gathers the values of one poll, which may come as several messages or rows, into one event."""
 
+import math
 from collections.abc import Iterable
 from itertools import chain, repeat
 from operator import attrgetter
@@ -84,6 +85,11 @@ class Polls:
                 released += done
                 later.append(2 * closed_at)
         return polls.merged(MachineMessages.of_events(released), np.append(places[ends], np.array(later, np.int64)))
+
+    def earliest(self, streams: Iterable[str]) -> float:
+        """When the first of their open polls began, or infinity."""
+        times = (poll.first.time for poll in filter(None, map(self._open.get, streams))) if self._open else ()
+        return min((time for time in times if time is not None), default=math.inf)
 
     def close(self, stream: str) -> tuple[Event, ...]:
         if stream not in self._open:

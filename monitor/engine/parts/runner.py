@@ -50,6 +50,7 @@ class MachineRunner:
         self._alarms = MachineAlarms(machine)
         self.emptied: set[str] = set()  # their runs have ended, and another may yet begin in this batch
         self.gone: list[str] = []
+        self.turned_away: list[str] = []  # streams whose message gave them no row
         self.runs_begun = 0
         self._found: dict[MachineState, list[tuple[Finding, float]]] = {}  # readings' alarms that wait for `flush`
         self._all_timed = False  # of the batch's messages
@@ -93,6 +94,8 @@ class MachineRunner:
             if done == ARRIVED:
                 if state := self._admit(messages, at, gaps.get(at)):
                     slots[stream] = state.slot
+                elif rows["numbered"].item(at):
+                    self.turned_away.append(messages.streams[stream])
             elif state := table.states[slots[stream]]:
                 self._after_step(done, state, messages, at)
             if state is None or done == ENDED:

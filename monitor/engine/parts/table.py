@@ -45,6 +45,9 @@ class MachineTable:
     def find(self, stream: str) -> MachineState | None:
         return self.held.get(stream) or self.resting.get(stream)
 
+    def knows(self, stream: str) -> bool:
+        return stream in self._slots
+
     def slots_of(self, streams: Sequence[str]) -> Ints:
         return np.fromiter(map(self._slots.get, streams, repeat(NONE)), np.int64, len(streams))
 
