@@ -1,6 +1,7 @@
 """When a stream's sequence counter is forgotten."""
 
 import random
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -70,7 +71,7 @@ def test_batches_and_kills_do_not_change_when_counters_expire(plant, seed):
     expected = outcome(monitor, [[event] for event in events])
     assert outcome(monitor, [events]) == expected
     cuts = [0, *sorted(chance.sample(range(1, len(events)), 25)), len(events)]
-    batches = [events[start:stop] for start, stop in zip(cuts, cuts[1:], strict=False)]
+    batches = [events[start:stop] for start, stop in pairwise(cuts)]
     assert outcome(monitor, batches, chance.sample(range(25), 8)) == expected
     if not counter:
         assert outcome(monitor, [[in_columns(batch)] for batch in batches]) == expected

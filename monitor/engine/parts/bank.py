@@ -158,7 +158,7 @@ class PartBank:
 
     def pace(self, at_once: int) -> None:
         for engine in self.engines.values():
-            engine.pace_deadlines(max(at_once // len(self.engines), 1))
+            engine.pace_deadlines(max(at_once // len(self.engines), 2))  # so that a lone alarm does not wait
 
     def catch_up(self, most: int) -> int:
         """The parts that are behind share so many streams. Returns how many still wait. `drain` has the changes."""

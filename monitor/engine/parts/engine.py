@@ -277,7 +277,7 @@ class MachineEngine:
                 self._table.dropped.discard(stream)
         while runner.turned_away:
             self._leftovers.add_unless_known(runner.turned_away.pop())
-        self._leftovers.make_room(len(self))
+        self._leftovers.make_room(len(self) + len(self._table.resting))
 
     def _control(self, control: Control) -> None:
         runner, orderer = self._runner, self._orderer

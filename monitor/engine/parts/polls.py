@@ -32,7 +32,7 @@ class Polls:
         """Values that state no time belong together if they are received within `window` of the first."""
         self._window = window
         self._open: dict[str, _Poll] = {}
-        self._changed: set[str] = set()
+        self._changed: set[str] = set()  # of those that are open
         self._stored: set[str] = set()
 
     def push(self, event: Event) -> tuple[Event, ...]:
@@ -43,16 +43,17 @@ class Polls:
         gathers = timed and values and event.symbol is None
         if held is None and not gathers:
             return (event,)
-        self._changed.add(stream)
         if held is not None and gathers and self._together(held, event):
             if not held.values:
                 held.values.update(held.first.values or {})
             held.values.update(values or {})
-            return (self._open.pop(stream).whole(True),) if event.end else ()
-        done = () if held is None else (self._open.pop(stream).whole(),)
+            self._changed.add(stream)
+            return self.close(stream, end=True) if event.end else ()
+        done = () if held is None else self.close(stream)
         if not gathers or event.end:
             return (*done, event)
         self._open[stream] = _Poll(event, {})
+        self._changed.add(stream)
         return done
 
     def push_all(self, columns: Columns) -> MachineMessages:
@@ -91,11 +92,11 @@ class Polls:
         times = (poll.first.time for poll in filter(None, map(self._open.get, streams))) if self._open else ()
         return min((time for time in times if time is not None), default=math.inf)
 
-    def close(self, stream: str) -> tuple[Event, ...]:
+    def close(self, stream: str, *, end: bool = False) -> tuple[Event, ...]:
         if stream not in self._open:
             return ()
-        self._changed.add(stream)
-        return (self._open.pop(stream).whole(),)
+        self._changed.discard(stream)
+        return (self._open.pop(stream).whole(end),)
 
     def close_all(self, now: float | None = None) -> list[Event]:
         """With `now`, only those that have waited long enough."""
@@ -105,12 +106,9 @@ class Polls:
 
     def take_changes(self) -> dict[str, bytes | None]:
         """By stream. None deletes."""
-        changed, self._changed = self._changed, set()
-        changes: dict[str, bytes | None] = dict.fromkeys(changed & self._stored)
-        self._stored -= changed
-        for stream in changed & self._open.keys():
-            changes[stream] = orjson.dumps(self._open[stream].whole()._asdict())
-            self._stored.add(stream)
+        changes: dict[str, bytes | None] = dict.fromkeys(self._stored - self._open.keys())
+        changes |= {stream: orjson.dumps(self._open[stream].whole()._asdict()) for stream in self._changed}
+        self._changed, self._stored = set(), set(self._open)
         return changes
 
     def snapshot(self) -> dict[str, bytes]:

@@ -187,6 +187,7 @@ class MachineRunner:
             if state and not state.order and stream not in self.deadlines.expected and state.muted_until is None:
                 self.table.rest(state)
         self.emptied.clear()
+        self.table.make_room()
         self.table.end_batch()
 
     def meet_deadlines(self, state: MachineState, watched: float) -> None:
@@ -376,6 +377,6 @@ class MachineRunner:
 
     def _dropped(self, state: MachineState) -> None:
         self.gone.append(state.stream)
-        if state.order or state.profile:
+        if state.order or any(self.bank.holding(state.stream)):  # a profile that was chosen for it keeps a part's row
             self.flush()
             self.bank.control(Retire(state.stream), [part for part, _ in self.bank.holding(state.stream)])

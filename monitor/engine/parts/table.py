@@ -80,8 +80,11 @@ class MachineTable:
         self.resting[state.stream] = state
         self.resting.move_to_end(state.stream)
         state.record["presence"], self.changed[state.slot] = RESTING, True
-        while len(self.resting) > min(MOST_RESTING, self._max_streams):
-            self.drop(next(iter(self.resting.values())))
+        self._keep_resting(self._max_streams)
+
+    def make_room(self) -> None:
+        """Those at rest count towards the limit. This is for between batches, in which a run may yet begin."""
+        self._keep_resting(max(self._max_streams - len(self.held), 0))
 
     def drop(self, state: MachineState) -> None:
         self._release(state)
@@ -121,6 +124,10 @@ class MachineTable:
 
     def has_overdue(self, now: float) -> bool:
         return bool((self.due[: len(self.states)] < now).any())
+
+    def _keep_resting(self, most: int) -> None:
+        while len(self.resting) > min(MOST_RESTING, most):
+            self.drop(next(iter(self.resting.values())))
 
     def _release(self, state: MachineState) -> None:
         if self.held.pop(state.stream, None):
