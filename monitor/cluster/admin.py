@@ -34,6 +34,7 @@ from monitor.model.errors import InputError
 _NO_ROOM = (10002, 10023, 10047)  # JetStream's error codes
 _CREATION_SECONDS = 10.0
 _CONNECTING_SECONDS = 3.0
+_LARGEST_FROM_A_DEVICE = 16 << 20  # 2.9 has no limit for MQTT, and cannot read back what it stores above 32 MB
 
 
 @asynccontextmanager
@@ -143,7 +144,7 @@ async def _ensure_stream(jetstream: JetStream, wanted: StreamConfig, update: boo
                 )
             await api.delete_stream(name)
             found = None
-        limits = {"max_age": wanted.max_age, "max_bytes": wanted.max_bytes, "num_replicas": wanted.num_replicas}
+        limits = {key: getattr(wanted, key) for key in ("max_age", "max_bytes", "max_msg_size", "num_replicas")}
         try:
             if not found:
                 await api.add_stream(wanted)
@@ -166,6 +167,11 @@ def _streams(partitioning: Partitioning) -> list[StreamConfig]:
     )
     bucket = stream.evolve(max_msgs_per_subject=1, allow_rollup_hdrs=True)
     events = [f"{ACKNOWLEDGED}>", *(f"{events_prefix(number)}>" for number in range(settings.partitions))]
+    of_events = {
+        "max_age": settings.retention,
+        "max_bytes": settings.retention_bytes,
+        "max_msg_size": -1 if settings.reads_broker else _LARGEST_FROM_A_DEVICE,
+    }
     history = partitioning.config.service.history
     # A worker's copy takes about twice the room, and nothing is gained by keeping more than it can hold.
     bounds = {"max_age": history.keep, "max_bytes": min(history.max_size, MOST_BYTES) // 2}
@@ -177,6 +183,6 @@ def _streams(partitioning: Partitioning) -> list[StreamConfig]:
         bucket.evolve(name=bucket_stream(LEASES), subjects=[key_subject(LEASES, ">")]),
         bucket.evolve(name=bucket_stream(WORKERS), subjects=[key_subject(WORKERS, ">")], max_age=settings.lease),
         stream.evolve(name=STATE, subjects=[state_subject("*")]),
-        stream.evolve(name=EVENTS, subjects=events, max_age=settings.retention, max_bytes=settings.retention_bytes),
+        stream.evolve(name=EVENTS, subjects=events, **of_events),
         *(of_history if history.enabled else ()),
     ]

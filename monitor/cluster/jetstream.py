@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from base64 import b64decode
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -35,6 +36,7 @@ class StoredMessage(NamedTuple):
     subject: str
     payload: bytes
     time: float
+    headers: bytes | None
 
 
 class JetStream:
@@ -144,7 +146,8 @@ class JetStream:
                 if error.err_code == _NO_MESSAGE:  # a missing stream must not pass for an empty one
                     return None
                 raise
-        return StoredMessage(found.seq, found.subject, found.data or b"", found.time.timestamp())
+        headers = b64decode(found.hdrs) if found.hdrs else None
+        return StoredMessage(found.seq, found.subject, found.data or b"", found.time.timestamp(), headers)
 
     async def delete(self, stream: str, sequence: int) -> None:
         """The library's `delete_msg` has no `no_erase`, so the server would overwrite each message on its disk."""

@@ -7,6 +7,7 @@ The library's `fetch` cannot limit a batch's bytes, and costs several times as m
 """
 
 import asyncio
+import re
 import uuid
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -23,6 +24,8 @@ _ABANDONED_SECONDS = 30
 _CREATION_WAITS = (0.5, 0.5, 1, 1, 1, 1, 2, 2, 2, 4, 4, 4)
 _NANOSECONDS = 10**9
 _SAME_SECONDS = 1e-5
+# A server may store such a subject, and yet break its link to another server whenever a consumer sends it there.
+_UNROUTABLE = re.compile(r"[\t\r\n]|^.{4000}")
 
 
 class Entry(NamedTuple):
@@ -47,11 +50,15 @@ class OrderedReader:
         self._request = b""
         self._answered = asyncio.Event()
         self._broken = self._oversize = False
+        self._may_be_blocked = False  # the last consumer failed, which the next entry may be to blame for
 
     async def fetch(self, seconds: float) -> list[Entry]:
         """What arrives within that time, or a full batch as soon as there is one."""
         if self._broken:
             await self.close()
+        if self._may_be_blocked and (entries := await self._take_unroutable()):
+            self.rewound = False
+            return entries
         name, inbox, _ = self._consumer or await self._create()
         limits = {"batch": 1} if self._oversize else {"batch": _BATCH, "max_bytes": _BATCH_BYTES}
         self._oversize, self._enough = False, self._delivered + limits["batch"]
@@ -79,9 +86,20 @@ class OrderedReader:
         """The next `fetch` carries on with a new consumer. It awaits no answer, since the server may be dead."""
         consumer, self._consumer, self._broken = self._consumer, None, False
         if consumer:
+            self._may_be_blocked = True
             await consumer[2]()
             with suppress(UnavailableError):
                 await self._jetstream.send(f"$JS.API.CONSUMER.DELETE.{self._stream}.{consumer[0]}", reply=consumer[1])
+
+    async def _take_unroutable(self) -> list[Entry]:
+        """The next entry, if no consumer can be relied on to bring it. The answer to a request has it encoded."""
+        self._may_be_blocked = False
+        self._lost = self._lost or await self._position_is_reused()
+        found = None if self._lost else await self._jetstream.get(self._stream, self._position + 1, self._subject)
+        if found and _UNROUTABLE.search(found.subject):
+            self._position, self._stamp, self._may_be_blocked = found.sequence, found.time, True
+            return [Entry(found.sequence, found.time, found.subject.encode(), found.headers, found.payload)]
+        return []
 
     async def _create(self) -> tuple[str, str, Callable[[], Awaitable[None]]]:
         self._lost = self._lost or await self._position_is_reused()
@@ -140,6 +158,9 @@ class OrderedReader:
                 self._on_status(headers or b"")
             return
         # $JS.ACK.STREAM.CONSUMER.ATTEMPT, with two more tokens on some servers, and then what we want.
+        if b"@" in reply:  # between servers it is REPLY@SUBJECT, which 2.9 cuts at the subject's own last @
+            reply, _, start = reply.partition(b"@")
+            subject = b"%s@%s" % (start, subject)
         tokens = reply.split(b".")
         sequence, delivered, nanoseconds, pending = map(int, tokens[5:] if len(tokens) == 9 else tokens[7:11])
         self._delivered += 1
