@@ -110,6 +110,7 @@ class Holdings:
         await membership.renew(self.name, entry)
         await membership.refresh()
         self._trusted_until = began + _TRUSTED * membership.lease_seconds
+        former = dict(self.partitions)
         self._forget_ended()
         share = self._share()
         for number in self.partitions.keys() - (share & membership.held_by(self.name)) - self._releasing.keys():
@@ -122,6 +123,8 @@ class Holdings:
         if self.is_current:
             for number in sorted(share & membership.held_by(self.name) - self.partitions.keys()):
                 self.partitions[number] = Partition(number, self.partitioning, self._caches, self._context)
+                if number in former:  # or one that fails at each try would never seem stalled
+                    self.partitions[number].fed_at = former[number].fed_at
                 self.acquired += 1
         if self.runs_intake and not self.forwarder and INTAKE_PARTITION not in self._releasing:
             self.forwarder = Forwarder(self.partitioning, self._jetstream, lambda: self._holds(INTAKE_PARTITION))

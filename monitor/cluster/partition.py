@@ -57,7 +57,7 @@ class Partition:
         self.backlog = 0
         self.fenced = False
         self._read_to = time.time()
-        self._fed_at = time.monotonic()
+        self.fed_at = time.monotonic()
         self._journal = Journal(context.jetstream, number)
         self._committing = asyncio.Lock()
         self._committed_at = 0.0
@@ -80,7 +80,7 @@ class Partition:
     @property
     def idle_seconds(self) -> float:
         """Since it last filtered anything. Even a quiet partition has a tick each second."""
-        return time.monotonic() - self._fed_at
+        return time.monotonic() - self.fed_at
 
     async def stop(self, seconds: float) -> None:
         """Commits if it can in that time. If it can't, the next holder reads a little more."""
@@ -168,7 +168,7 @@ class Partition:
         elif behind and await self._oldest_kept() > position.sequence + 1:
             gap = "the servers dropped events before they were read; see cluster.retention"
         await self._context.thread.run(lambda: state.feed(entries, gap))
-        self._read_to, self._fed_at = position.time or self._read_to, time.monotonic()
+        self._read_to, self.fed_at = position.time or self._read_to, time.monotonic()
 
     async def _oldest_kept(self) -> int:
         while True:

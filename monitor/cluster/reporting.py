@@ -25,6 +25,10 @@ def entry_of(holdings: Holdings, url: str, alarms_problem: str | None) -> Worker
         problems.append(f"behind by {longest:,.0f} s: partitions {listed(p.number for p in behind)}")
     if alarms_problem and any(p.unpublished.size for p in partitions):
         problems.append(alarms_problem)
+    elif held_up := [p for p in partitions if p.unpublished.stalled_seconds > _STALLED_SECONDS]:
+        problems.append(f"the broker is not taking alarm messages: partitions {listed(p.number for p in held_up)}")
+    if full := [p.number for p in partitions if p.unpublished.full]:
+        problems.append(f"the outbox is full: partitions {listed(full)}")
     problems += [
         f"MQTT client {client!r} keeps reconnecting; it may be stuck on a topic that NATS refuses"
         for client in holdings.reconnections.looping()
