@@ -17,7 +17,7 @@ from monitor.cluster.batches import BatchWriter
 from monitor.cluster.jetstream import JetStream, UnavailableError
 from monitor.cluster.journal import Changes, FencedError, Journal, State
 from monitor.cluster.partitioning import Partitioning
-from monitor.cluster.stale_alarms import offer_stale_alarms
+from monitor.cluster.stale_alarms import LOOKED, offer_stale_alarms, read_former_status
 from monitor.cluster.subjects import BATCH, INTAKE, events_prefix
 from monitor.ingest.router import Router
 from monitor.logs import log
@@ -93,8 +93,9 @@ class Forwarder:
         old = [pattern for pattern in session.get("filters", ()) if pattern not in wanted][-_MOST_OLD_FILTERS:]
         client_id = session.get("client_id") or f"fsm-cluster-{os.urandom(5).hex()}"
         self._may_be_stale = session.get("may_be_stale", True)
+        former = session["former_status"] if "former_status" in session else await read_former_status(config)
         # This ends the former holder's chain. The broker must learn no id or filter that a crash would make us forget.
-        await self._commit({_SESSION: _rows(client_id=client_id, filters=[*old, *wanted])})
+        await self._commit({_SESSION: _rows(client_id=client_id, filters=[*old, *wanted], former_status=former)})
         await self._send_records()
         log.info("intake taken")
 
@@ -107,7 +108,7 @@ class Forwarder:
         subscriber.holds, self._subscriber = self._holds, subscriber
         async with asyncio.TaskGroup() as tasks:
             connecting = tasks.create_task(subscriber.run())
-            looking = tasks.create_task(self._look_for_stale_alarms(writer, client_id))
+            looking = tasks.create_task(self._look_for_stale_alarms(writer, client_id, former))
             while not self._stopping:
                 await self._work.wait()
                 await self._step(subscriber, intake, ledger, writer)
@@ -118,10 +119,10 @@ class Forwarder:
             await subscriber.leave()
             connecting.cancel()
 
-    async def _look_for_stale_alarms(self, writer: BatchWriter, client_id: str) -> None:
+    async def _look_for_stale_alarms(self, writer: BatchWriter, client_id: str, former: str) -> None:
         if self._may_be_stale and writer.config.service.alarms.publish:
-            await offer_stale_alarms(writer, client_id, lambda: self.problem is None)
-            self._may_be_stale = False
+            looked = await offer_stale_alarms(writer, self._jetstream, client_id, former, lambda: self.problem is None)
+            self._may_be_stale = not looked
 
     async def _step(self, subscriber: Subscriber, intake: Intake, ledger: Ledger, writer: BatchWriter) -> None:
         self._work.clear()
@@ -176,10 +177,10 @@ class Forwarder:
 
 
 async def expect_stale_alarms(jetstream: JetStream) -> None:
-    """Has the next intake look for them again. No worker may be running."""
+    """Has the next workers look for them again. No worker may be running."""
     journal = Journal(jetstream, INTAKE)
     await journal.load()
-    await journal.commit({_SESSION: _rows(may_be_stale=True)})
+    await journal.commit({_SESSION: _rows(may_be_stale=True), LOOKED: {LOOKED: None}})
 
 
 def _rows(**values: object) -> dict[str, bytes]:

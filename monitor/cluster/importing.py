@@ -77,10 +77,10 @@ async def _install(partitioning: Partitioning, states: list[State], replace: boo
             # With no time, the wait since the daemon stopped is nobody's silence.
             position.time, position.gap = 0.0, None if seamless else "the state was imported from a daemon"
             state[PARTITION] = position.rows()
+            state[PIPELINE]["restating"] = b"true"  # the broker may be another, or have a discarded state's alarms
         try:
             await asyncio.gather(*(j.commit(state, whole=True) for j, state in zip(journals, states, strict=True)))
-            if partitioning.settings.reads_broker:
-                await expect_stale_alarms(jetstream)
+            await expect_stale_alarms(jetstream)
         except FencedError:
             raise InputError("a worker started meanwhile; stop it, and import again with --replace") from None
 

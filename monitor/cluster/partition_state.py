@@ -17,7 +17,7 @@ from monitor.cluster.batches import replay
 from monitor.cluster.history import records_of
 from monitor.cluster.journal import Changes, State
 from monitor.cluster.reader import Entry
-from monitor.cluster.subjects import ACKNOWLEDGED, BATCH, PROBE_HEADER, TICK, alarm_topic, topic_of
+from monitor.cluster.subjects import ACKNOWLEDGED, BATCH, PROBE_HEADER, STALE, TICK, alarm_topic, topic_of
 from monitor.config.loading import Config
 from monitor.engine.building import AnyCache
 from monitor.history.records import HistoryEntry, OperatorAction, standing_alarms
@@ -32,7 +32,7 @@ _POSITION = "place"  # its key in the stored state
 TICK_SECONDS = 1.0
 _UNWATCHED_SECONDS = 3.0  # with no entry for this long, the servers may have been taking none
 _ACKNOWLEDGED, _TICK, _PROBE = ACKNOWLEDGED.encode(), f".{TICK}".encode(), PROBE_HEADER.encode()
-_BATCH = f".{BATCH}".encode()
+_BATCH, _STALE = f".{BATCH}".encode(), f".{STALE}".encode()
 _MQTT_HEADER, _QOS_0 = b"Nmqtt-Pub:", b"Nmqtt-Pub:0"
 _KNOWN_SUBJECTS = 20_000
 
@@ -127,6 +127,8 @@ class PartitionState:
                     pipeline.interrupt("the cluster has only now subscribed to the broker")
                 position.record, had_messages = replay(payload, position.record, pipeline)
                 position.last_message = time if had_messages else position.last_message
+            elif not headers and subject.endswith(_STALE):
+                replay(payload, 0, pipeline)  # outside the intake's numbering, since a repeat does no harm
             else:
                 position.last_message = time
                 topic = topics.get(subject) or self._topic(subject)

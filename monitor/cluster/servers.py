@@ -16,6 +16,7 @@ from monitor.cluster.subjects import ECHO, ROOT, token_of
 from monitor.config.credentials import read_password
 from monitor.config.loading import Config
 from monitor.config.settings.cluster import IntakeKind
+from monitor.config.settings.service import STATUS_TOPICS
 from monitor.model.errors import InputError
 
 MAPPINGS, USERS = "mappings.conf", "users.conf"
@@ -162,7 +163,9 @@ def _users(partitioning: Partitioning) -> str:
         limited.clear()  # the broker has its own users
     elif publisher := config.service.mqtt.user:
         secret = (read_password(config.service.mqtt, config.path.parent) or b"").decode(errors="replace")
-        limited[publisher] = secret, alarms, nothing
+        topics = filter(None, [f"{STATUS_TOPICS}*", config.service.mqtt.status_topic])  # whose the stale alarms are
+        statuses = ", ".join(_quoted(".".join(map(token_of, topic.split("/")))) for topic in topics)
+        limited[publisher] = secret, alarms, f'[{alarms}, {statuses}, "$MQTT.sub.>"]'
     entries = [f"{{ user: {_quoted(partitioning.settings.username or '')}, password: {_quoted(password)} }}"]
     entries += [
         f'{{ user: {_quoted(user)}, password: {_quoted(secret)}, allowed_connection_types: ["MQTT"],\n'

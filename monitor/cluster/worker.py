@@ -23,6 +23,8 @@ from monitor.cluster.partition import Partition
 from monitor.cluster.partitioning import Partitioning, is_loopback
 from monitor.cluster.probe import check_server
 from monitor.cluster.reporting import entry_of, samples_of, update_health
+from monitor.cluster.stale_alarms import offer_without_an_intake
+from monitor.cluster.subjects import INTAKE_PARTITION
 from monitor.config.loading import Config, load_config
 from monitor.config.settings.cluster import IntakeKind
 from monitor.config.settings.http import HttpSettings
@@ -118,7 +120,9 @@ class Worker(Service):
                 if await self._pause():
                     return
             history = self._history.follow(lambda: create_history(self._jetstream, self._holdings.partitioning))
-            tasks = [asyncio.create_task(job) for job in (self._alarms.run(), self._follow_config_record(), history)]
+            stale = offer_without_an_intake(lambda: self._holdings.partitioning, self._jetstream, self._may_look)
+            jobs = (self._alarms.run(), self._follow_config_record(), history, stale)
+            tasks = [asyncio.create_task(job) for job in jobs]
             try:
                 while True:
                     await self._attempt(self._round)
@@ -137,6 +141,11 @@ class Worker(Service):
 
     def stop(self) -> None:
         self._stop.set()
+
+    def _may_look(self) -> bool:
+        """For stale alarms. One worker does, once it has shown that the broker in `mqtt.url` is up."""
+        first, session = self._holdings.partitions.get(INTAKE_PARTITION), self._alarms.session
+        return bool(first and first.active and session and session.options.settings.url == self.config.service.mqtt.url)
 
     async def _pause(self) -> bool:
         """Until the next round. Returns whether to stop instead."""

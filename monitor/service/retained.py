@@ -62,10 +62,13 @@ def alarm_filters(config: Config) -> list[str]:
     return [f"{STATUS_TOPICS}+", *(f"{config.service.alarms.topic}/{topic_level(name)}/+" for name in config.sources)]
 
 
-def are_abandoned(config: Config, place: Place, retained: Mapping[str, bytes], former_status: str = "") -> bool:
+def are_abandoned(
+    config: Config, place: Place, retained: Mapping[str, bytes], former_status: str = "", *, own_broker: bool = False
+) -> bool:
     """Whether no other daemon that is running can be responsible for the retained alarms.
 
     A configured status topic may be that daemon's too, so it counts as it was before we spoke: `former_status`.
+    A cluster's `own_broker` is one of its servers, to which no other cluster publishes.
     """
     others = {
         status_in(payload)
@@ -76,7 +79,7 @@ def are_abandoned(config: Config, place: Place, retained: Mapping[str, bytes], f
     stopped = "offline" in others or config.service.mqtt.client_id is not None
     if config.service.mqtt.status_topic:
         stopped = former_status == "offline"
-    return stopped and "online" not in others
+    return (stopped or own_broker) and "online" not in {*others, former_status}
 
 
 def alarm_streams(retained: Mapping[str, bytes]) -> dict[str, tuple[str, str]]:

@@ -72,19 +72,24 @@ def refusal(config, words, capsys):
 
 
 def test_only_a_worker_can_raise_an_alarm_and_the_cluster_can_move_to_a_broker(example, tmp_path, capsys):
-    worker, events, heard = example.add_worker(), belt_events(300, 5, jams=0), []
+    events, heard = belt_events(300, 5, jams=0), []
     with ExitStack() as stack:
 
         def enter(*arguments):
             with suppress(InputError):  # the servers create their streams for MQTT when the first client asks
                 return stack.enter_context(example.client(*arguments))
 
+        stale = {"monitor": "conveyor", "stream": "old", "change": "raised", "active": [{"name": "jam"}]}
+        former = eventually(lambda: enter("fsm-monitor"))
+        former.publish("fsm-monitor/alarms/conveyor/old", json.dumps(stale), qos=1, retain=True).wait_for_publish(60)
+        worker = example.add_worker()
         eventually(lambda: enter("alarm-reader", ["fsm-monitor/alarms/#"], heard.append))
         device = eventually(lambda: enter("device"))
         for topic, payload in [("fsm-monitor/alarms/conveyor/x", "forged"), *as_messages(("x", s) for s in JAM)]:
             device.publish(topic, payload, qos=1).wait_for_publish(60)
-        eventually(lambda: heard)
-        assert json.loads(heard[0].payload).items() >= {"stream": "x", "change": "raised"}.items()
+        first = eventually(lambda: next((message for message in heard if message.topic.endswith("/x")), None))
+        assert json.loads(first.payload).items() >= {"stream": "x", "change": "raised"}.items()
+        eventually(lambda: "clearing retained alarms" in "".join(worker.lines))
     with pytest.raises(InputError, match="refused"), example.client("stranger"):
         pass
 

@@ -36,7 +36,9 @@ def broker(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, broker):
-    with Cluster(tmp_path_factory.mktemp("forwarder"), 1, [CONVEYOR, PLC], **reading(broker)) as cluster:
+    sections = reading(broker)
+    sections["mqtt"]["status_topic"] = f"{STATUS_TOPICS}former"  # which the intake overwrites
+    with Cluster(tmp_path_factory.mktemp("forwarder"), 1, [CONVEYOR, PLC], **sections) as cluster:
         cluster.add_worker()
         yield cluster
 

@@ -75,6 +75,9 @@ def test_a_takeover_is_no_silence_and_an_alarm_outlives_both_its_worker_and_its_
     ):
         cluster.settings["mqtt"]["url"] = broker.url
         cluster.write()
+        # This broker is not the servers, so it may have another cluster's alarms.
+        theirs = {"monitor": "conveyor", "stream": "theirs", "change": "raised", "active": [{"name": "jam"}]}
+        broker.publish([("fsm-monitor/alarms/conveyor/theirs", json.dumps(theirs))], retain=True)
         mail = broker.mailbox("fsm-monitor/alarms/#")
         first = cluster.add_worker()
         broker.stop()
@@ -96,6 +99,8 @@ def test_a_takeover_is_no_silence_and_an_alarm_outlives_both_its_worker_and_its_
 
         taken = min(datetime.fromisoformat(entry["timestamp"]) for entry in second.logged("partition taken"))
         assert heard["a", "silence"]["since"] > taken.timestamp() + 2
+        eventually(lambda: "may be another daemon's" in "".join(first.lines + second.lines))
+        assert broker.retained("fsm-monitor/alarms/conveyor/theirs")
 
 
 def test_a_partition_is_not_handed_over_while_an_alarm_is_on_its_way(tmp_path):
