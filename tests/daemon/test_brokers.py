@@ -10,6 +10,7 @@ from uuid import uuid4
 
 import pytest
 
+from tests.ingest.decoders.test_sparkplug import CONFIG, PUMP, TAHU_BIRTH, TAHU_DATA
 from tests.support.belts import TRIP, belt_events, wait_for_events
 from tests.support.broker import DURABLE, Aedes, Mosquitto, NatsBroker, RabbitMQ
 from tests.support.environment import eventually, eventually_passes
@@ -169,6 +170,14 @@ def test_what_a_bridge_sends_again_at_each_connection_counts_once_across_restart
             wait_for_events(daemon, "last", 1)
             assert [daemon.stream(stream)["events"] for stream in "ab"] == [10, 5]
             assert not daemon.logged(MISSED) and not daemon.logged("alarm raised")
+
+
+@pytest.mark.parametrize("shared_broker", ["rabbitmq"], indirect=True)
+def test_sparkplug_is_read_though_rabbitmq_rewrites_its_topics(tmp_path, shared_broker):
+    with ForkedDaemon(tmp_path, shared_broker.url, CONFIG.path) as daemon:
+        topic = "spBv1.0/Waterworks/{}/plc/pump"
+        shared_broker.publish([(topic.format("DBIRTH"), TAHU_BIRTH), (topic.format("DDATA"), TAHU_DATA)])
+        assert wait_for_events(daemon, PUMP, 2, "pumps")["events"] == 2
 
 
 @pytest.mark.skipif(not FULL, reason="needs a backlog that takes seconds to drain; set FSM_FULL_TESTS=1")

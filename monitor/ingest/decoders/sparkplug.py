@@ -69,7 +69,7 @@ class SparkplugDecoder(Decoder):
             return self._node_died(name, message, received)
         sequence = as_sequence(message.seq, SPARKPLUG_MODULUS) if message.HasField("seq") else None
         node, sender = self._nodes.find(name, stream)
-        reconnected, revived = node.dead or kind == "NBIRTH", sender.dead
+        reconnected, revived = node.dead or node.unheard or kind == "NBIRTH", sender.dead
         decoded = self._born(name, stream, message) if kind.endswith("BIRTH") else []
         if kind == "DDEATH":
             observed = self._died(sender, may_presume=True)
@@ -84,8 +84,8 @@ class SparkplugDecoder(Decoder):
             if kind.endswith("BIRTH"):  # its metrics' times are those of their last changes
                 values = [value._replace(occurred=seconds_of(message)) if value.values else value for value in values]
             values.sort(key=lambda value: value.occurred or 0.0)
-        if node.dead or revived or kind == "DDEATH":
-            node.dead = False
+        if reconnected or revived or kind == "DDEATH":
+            node.dead = node.unheard = False
             self._nodes.changed(name)
         numbered = Event(stream, None, sequence=sequence, time=received, counter=name, digest=crc32(payload))
         # After a birth, seen or missed, the machine need not be one step on from where it was last heard.

@@ -43,6 +43,7 @@ class EdgeNode:
     session: int | None = None  # its bdSeq
     former_session: int | None = None
     dead: bool = False
+    unheard: bool = False  # since an outage of ours, in which its counter may have lapped or begun again
 
     def ends_with(self, session: int | None) -> bool:
         """The broker may publish the will of an old connection after the node has made a new one."""
@@ -101,8 +102,8 @@ class EdgeNodes:
                 if sender.current and (until_reborn or not sender.unsure):
                     sender.unsure, sender.current = True, not until_reborn
                     self._changed.add(name)
-            if node.session is not None:
-                node.session = None
+            if not node.dead and (node.session is not None or not node.unheard):
+                node.session, node.unheard = None, True
                 self._changed.add(name)
 
     def changed(self, name: str) -> None:

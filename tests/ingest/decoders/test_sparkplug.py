@@ -163,7 +163,7 @@ def test_a_further_metric_needs_a_rebirth_and_the_others_are_read_meanwhile(host
 @pytest.mark.parametrize(
     ("metric", "heard", "missed"),
     [
-        (state("Starting"), ["Starting"], False),
+        (state("Starting"), [Gap(PUMP, None), "Starting"], False),
         ({"alias": 6, "int_value": 2}, [], False),
         ({"alias": 6, "is_null": True}, [], False),
         ({"alias": 7, "float_value": 2}, ["no_birth"], True),
@@ -178,10 +178,21 @@ def test_values_show_a_rebirth_that_came_without_a_death_while_we_were_away(host
     assert bool(host.router.births_awaited()) == missed
 
 
+def test_numbers_from_the_past_are_no_repeats_after_an_outage(host):
+    def cycle(numbers, stamp):
+        symbols = ["Running", "Stopped", "Starting"]
+        return [heard for n in numbers for heard in host.hear("DDATA", n, state(symbols[n % 3], timestamp=stamp))]
+
+    cycle(range(2, 30), 1)
+    host.router.interrupt("pumps")
+    restarted(host)
+    assert cycle(range(7, 10), 2) == [Gap(PUMP, None), "Stopped", "Starting", "Running"]
+
+
 def test_after_an_outage_a_rebirth_is_requested_where_allowed(host, tmp_path):
     reconfigured(host, tmp_path, metric="State", rebirth=True)
     host.router.interrupt("pumps")
-    assert host.hear("DDATA", 2, raw=TAHU_DATA) == ["Starting"]
+    assert host.hear("DDATA", 2, raw=TAHU_DATA)[-1] == "Starting"
     host.router.advance(0)
     assert list(host.router.take_commands()) == ["spBv1.0/Waterworks/NCMD/plc"]
 
