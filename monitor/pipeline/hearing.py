@@ -1,6 +1,6 @@
 """Which messages each monitor takes for events. Where that has changed, a mistake may have hidden some."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from zlib import crc32
 
 import orjson
@@ -8,6 +8,7 @@ import orjson
 from monitor.config.loading import Config
 from monitor.config.settings.source import SourceSettings
 from monitor.config.topics import TopicPattern
+from monitor.ingest.stream_choice import stream_choice
 
 _KEY = "hearing"
 
@@ -24,6 +25,11 @@ class Hearing:
         """Takes note of a new configuration. Returns the monitors that heard other messages under the last."""
         before, self._marks = self._marks, {name: _mark(source) for name, source in config.sources.items()}
         return {name for name, mark in self._marks.items() if before.get(name, mark) != mark}
+
+
+def left_out(source: SourceSettings, streams: Iterable[str]) -> list[str]:
+    choice = stream_choice(source)
+    return [stream for stream in streams if not choice.takes(stream)] if choice else []
 
 
 def _mark(source: SourceSettings) -> int:

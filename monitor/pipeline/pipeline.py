@@ -26,7 +26,7 @@ from monitor.model.results import AlarmChange, Notice, Rejected, Removed
 from monitor.pipeline.alarm_messages import Announcer
 from monitor.pipeline.copies import CopyJudge, CopyVerdict
 from monitor.pipeline.dispatch import Dispatcher, Received
-from monitor.pipeline.hearing import Hearing
+from monitor.pipeline.hearing import Hearing, left_out
 from monitor.pipeline.overflow import QUEUE_FULL, SuspectedOverflow
 from monitor.pipeline.redo_log import Hurry, RedoLog
 from monitor.pipeline.removed_monitors import MonitorState, RemovedMonitors, monitor_of
@@ -326,6 +326,9 @@ class Pipeline:
         for name in unheard:
             dispatcher.router.interrupt(name)
             dispatcher.apply(name, PossibleGap(missed=True))
+        for name, engine in engines.items():
+            for stream in left_out(config.sources[name], engine.streams):  # in case it is let in again
+                dispatcher.apply(name, PossibleGap(stream=stream))
         dispatcher.flush()
         self._report_missed("the monitor was not configured for a time, or listened for other messages", unheard)
         for engine in engines.values() if self._paced else ():

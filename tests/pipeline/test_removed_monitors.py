@@ -93,6 +93,16 @@ def test_events_that_a_typo_hid_are_reported_and_are_no_fault(rig, typo):
     assert say(TRIP) == [] and rig.engine.result("a").events == 21
 
 
+def test_a_stream_that_was_left_out_for_a_time_is_not_blamed_for_it(rig):
+    sensor = {"deletion": 0, "insertion": 0}
+    rig.change(sensor=sensor)
+    rig.say(TRIP * 3 + TRIP[:1])
+    rig.change(sensor=sensor, except_streams=["a"])
+    rig.say(TRIP[1:])
+    rig.change(sensor=sensor)
+    assert rig.say(TRIP) == [] and rig.engine.result("a").events == 21
+
+
 def test_a_cluster_starts_a_monitor_afresh_that_returns_on_another_topic(rig):
     service = {"cluster": {"servers": ["nats://127.0.0.1:4222"]}}
     rig.say(JAM)

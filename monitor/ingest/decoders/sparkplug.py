@@ -24,6 +24,7 @@ from monitor.ingest.decoders.sparkplug_payload import (
     seconds_of,
 )
 from monitor.ingest.decoders.sparkplug_rebirth import RebirthRequests
+from monitor.ingest.stream_choice import stream_choice
 from monitor.model.events import Event, Value
 from monitor.model.inputs import Retire
 from monitor.model.messages import Command
@@ -48,6 +49,7 @@ class SparkplugDecoder(Decoder):
         self._signals = frozenset(settings.metrics)
         self._watched = {name.encode(errors="replace"): name for name in (settings.metric, *settings.metrics) if name}
         self._nodes = EdgeNodes(self._watched.values(), limits.streams)
+        self._choice = stream_choice(source)
         self._requests = RebirthRequests() if settings.rebirth else None
 
     def routes(self) -> Iterator[Route]:
@@ -178,7 +180,7 @@ class SparkplugDecoder(Decoder):
                 watched = by_alias.get(metric.alias)
                 if sender.unsure and sender.current and not _as_born(sender, watched, metric):
                     sender.current = False
-                if not sender.current:
+                if not sender.current and (not self._choice or self._choice.takes(stream)):
                     self._use_old_aliases(name, stream, sender, watched, metric)
             if watched and watched in self._signals and not metric.is_historical:
                 occurred = seconds_of(metric) or seconds_of(message)

@@ -338,6 +338,16 @@ def test_a_rebirth_is_requested_only_where_allowed_and_ever_more_rarely(tmp_path
     assert [now for now in range(60) if router.advance(now) or router.take_commands()] == times
 
 
+def test_a_sender_that_is_left_out_is_neither_rejected_nor_commanded(tmp_path):
+    sparkplug = {"metric": "State", "rebirth": True}
+    router = router_of(tmp_path, {"topic": "spBv1.0/#", "sparkplug": sparkplug, "streams": [PUMP]})
+    other = router.decode("spBv1.0/Waterworks/DDATA/other/pump", TAHU_DATA, 0.0)
+    assert not any(isinstance(item, Refusal) for _, item in other)
+    router.decode("spBv1.0/Waterworks/DDATA/plc/pump", TAHU_DATA, 0.0)
+    router.advance(0)
+    assert list(router.take_commands()) == ["spBv1.0/Waterworks/NCMD/plc"]
+
+
 @pytest.mark.parametrize("protocol", ["5", "3.1.1"])
 def test_the_daemon_says_that_a_rebirth_is_needed_and_asks_for_it(tmp_path, protocol):
     config = shutil.copytree(CONFIG.path.parent, tmp_path / "given") / "config.yaml"
