@@ -380,6 +380,8 @@ tests:
       - {series: 'fsm_outbox_full{instance="denied"}', values: 0x5 1x4}
       - {series: 'fsm_mqtt_connected{instance="busy"}', values: 1x9}
       - {series: 'fsm_outbox_stalled_seconds{instance="busy"}', values: 1x9}
+      - {series: 'fsm_mqtt_connected{instance="restored"}', values: 1x9}
+      - {series: 'fsm_alarms_withheld{instance="restored"}', values: 1x9}
     alert_rule_test:
       - {alertname: FsmOutboxFull, eval_time: 5m}
       - alertname: FsmAlarmsNotPublished
@@ -388,7 +390,12 @@ tests:
           - exp_labels: {severity: critical, instance: denied}
             exp_annotations:
               summary: fsm-monitor at denied cannot publish its alarms
-              description: They wait in its outbox, and consumers of the alarm topic hear nothing. The log gives the cause.
+              description: Consumers of the alarm topic hear nothing from it. The log gives the cause.
+              runbook: docs/runbook.md#fsmalarmsnotpublished
+          - exp_labels: {severity: critical, instance: restored}
+            exp_annotations:
+              summary: fsm-monitor at restored cannot publish its alarms
+              description: Consumers of the alarm topic hear nothing from it. The log gives the cause.
               runbook: docs/runbook.md#fsmalarmsnotpublished
       - alertname: FsmOutboxFull
         eval_time: 7m

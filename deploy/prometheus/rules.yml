@@ -288,12 +288,12 @@ groups:
           runbook: docs/runbook.md#fsmeventsmaybemissing
 
       - alert: FsmAlarmsNotPublished
-        expr: fsm_outbox_stalled_seconds > 120 and fsm_mqtt_connected == 1
+        expr: (fsm_outbox_stalled_seconds > 120 or fsm_alarms_withheld == 1) and fsm_mqtt_connected == 1
         for: 1m
         labels: {severity: critical}
         annotations:
           summary: "fsm-monitor at {{ $labels.instance }} cannot publish its alarms"
-          description: They wait in its outbox, and consumers of the alarm topic hear nothing. The log gives the cause.
+          description: Consumers of the alarm topic hear nothing from it. The log gives the cause.
           runbook: docs/runbook.md#fsmalarmsnotpublished
 
       - alert: FsmOutboxFull

@@ -209,6 +209,7 @@ class Committer:
     def _follow(self, config: Config) -> None:
         self._config = config
         self.custody.follow(config, Place.of(config, self.client_id))
+        self._health.alarms_withheld = config.service.alarms.publish and not self.pipeline.config.service.alarms.publish
         self._session.setdefault("filters", [])
         self._remember("filters", [*self.old_filters[-_MOST_OLD_FILTERS:], *self.filters])
 

@@ -25,7 +25,7 @@ from monitor.mqtt.subscriber import Subscriber, Subscriptions
 from monitor.service.health import Health
 from monitor.service.http import serve
 from monitor.service.process import check_start, running_beside
-from monitor.service.retained import alarm_filters, read_retained, status_in
+from monitor.service.retained import alarm_filters, read_retained, read_status, status_in
 from monitor.service.service import NOT_COMMITTED, EngineThread, Service, TryAgainError, holds_stream
 from monitor.service.startup import EarlyListener
 from monitor.service.subscriptions import subscriptions_for
@@ -150,12 +150,14 @@ class Daemon(Service):
             why = "the daemon that this state comes from may be using the same mqtt.client_id"
             if config.service.mqtt.url not in committer.custody.original_runs:
                 try:
-                    retained = await asyncio.to_thread(read_retained, config, [topic], self._stop_looking)
+                    status = await asyncio.to_thread(
+                        read_status, config, topic, committer.client_id, self._stop_looking
+                    )
                 except InputError as error:
                     why = f"cannot find out whether the daemon that this state comes from is running: {error}"
                 else:
                     if config is self.config and not self._stopping:
-                        await self._thread.run(partial(committer.learn_of_original, status_in(retained.get(topic))))
+                        await self._thread.run(partial(committer.learn_of_original, status))
             await self._step()
             if committer.custody.question and committer.custody.original and not self._stopping:
                 self.health.unready = why

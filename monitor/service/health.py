@@ -35,6 +35,7 @@ class Health:
     backlog: int = 0  # messages received and not yet committed
     outbox: OutboxStanding = field(default_factory=OutboxStanding)  # alarm messages not yet accepted by the broker
     outbox_dropped: int = 0  # given up for a later one of their stream
+    alarms_withheld: bool = False  # for the daemon whose state this is a copy of
     alarm_log: AlarmLog = field(default_factory=AlarmLog)  # only the engines' thread uses it
     commits: int = 0
     commit_seconds: float = 0.0

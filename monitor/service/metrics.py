@@ -77,6 +77,7 @@ FAMILIES = {
     "fsm_outbox_stalled_seconds": ("", "For how long the same alarm message has been the oldest in the outbox."),
     "fsm_outbox_full": ("", "1 while the outbox keeps only each stream's latest message."),
     "fsm_outbox_dropped_total": ("", "Alarm messages given up because the outbox was full."),
+    "fsm_alarms_withheld": ("", "1 while a daemon restored elsewhere leaves the alarm topic to its original."),
     "fsm_commits_total": ("", "Commits of the state."),
     "fsm_commit_seconds_total": ("", "Time spent committing."),
     "fsm_commit_failures_total": ("", "Commits that failed."),
@@ -141,6 +142,7 @@ class Scrape:
         yield "fsm_outbox_stalled_seconds", (), health.outbox.stalled_seconds
         yield "fsm_outbox_full", (), health.outbox.full
         yield "fsm_outbox_dropped_total", (), health.outbox_dropped
+        yield "fsm_alarms_withheld", (), health.alarms_withheld
         for name, nodes in health.births_awaited.items():
             yield "fsm_sparkplug_rebirths_needed", (name,), len(nodes)
         yield "fsm_commits_total", (), health.commits

@@ -12,7 +12,7 @@ from paho.mqtt.client import MQTTMessage
 from monitor.config.loading import Config
 from monitor.config.settings.service import STATUS_TOPICS
 from monitor.model.messages import Publication
-from monitor.mqtt.client import connected_client
+from monitor.mqtt.client import ANSWER_SECONDS, connected_client
 from monitor.pipeline.alarm_messages import message_id, topic_level
 
 _QUIET_SECONDS = 1.0  # MQTT does not mark the last retained message
@@ -49,6 +49,21 @@ def read_retained(config: Config, filters: Sequence[str], stopping: threading.Ev
             if stopping.wait(_QUIET_SECONDS):
                 break
     return found
+
+
+def read_status(config: Config, topic: str, spare_id: str, stopping: threading.Event) -> str | None:
+    """As `status_in`. A daemon that the broker is sure not to know is `offline`. `spare_id` is no other daemon's."""
+    status = status_in(read_retained(config, [topic], stopping).get(topic))
+    if status or stopping.is_set() or not topic.startswith(STATUS_TOPICS):
+        return status
+    # A broker that hides statuses from us, or retains none, will not pass this on either.
+    probe, echoed = STATUS_TOPICS + topic_level(spare_id), threading.Event()
+    with connected_client(config.service.mqtt, config.path.parent, [probe], lambda _: echoed.set()) as client:
+        client.publish(probe, b"", retain=True)
+        deadline = time.monotonic() + ANSWER_SECONDS / 2
+        while not (echoed.wait(0.1) or stopping.is_set() or time.monotonic() > deadline):
+            pass
+    return "offline" if echoed.is_set() else None
 
 
 def status_in(payload: bytes | None) -> str | None:

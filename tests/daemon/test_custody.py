@@ -1,15 +1,20 @@
 """Retained alarms, when a state file is restored elsewhere or left behind."""
 
 import json
+import threading
 
 import pytest
 
+from monitor.config.loading import load_config
 from monitor.daemon.store import back_up
+from monitor.service.retained import read_status
 from tests.support.belts import JAM, TRIP, say, wait_for_events
+from tests.support.broker import Mosquitto
 from tests.support.environment import eventually
 from tests.support.forked import ForkedDaemon
 
 ALARMS = "fsm-monitor/alarms/#"
+LEFT = "alarms are retained that may be another daemon's, so they are left"
 WITHHELD = "no alarm messages are published, since the daemon that this state comes from may still be running"
 
 
@@ -30,9 +35,10 @@ def restored(daemon, folder, broker, **sections):
 
 @pytest.mark.parametrize("alarms", [{}, {"topic": "trial"}, {"publish": False}], ids=str)
 def test_a_trial_from_a_backup_leaves_productions_alarms_alone(tmp_path, broker, alarms):
-    with ForkedDaemon(tmp_path, broker.url) as production:
+    mqtt = {"status_topic": "site/status"} if "topic" in alarms else {}
+    with ForkedDaemon(tmp_path, broker.url, mqtt=mqtt) as production:
         jam(broker, production, "a")
-        trial = restored(production, tmp_path / "trial", broker, alarms=alarms)
+        trial = restored(production, tmp_path / "trial", broker, alarms=alarms, mqtt=mqtt)
         with broker.listen(ALARMS) as heard, trial:
             production.stop()
             before = broker.retained(ALARMS)
@@ -41,10 +47,15 @@ def test_a_trial_from_a_backup_leaves_productions_alarms_alone(tmp_path, broker,
                 assert trial.start().logged(WITHHELD)
             elif "topic" in alarms:
                 eventually(lambda: changes(broker, "trial/#") == {"a": "raised"})
+            assert trial.metric("fsm_alarms_withheld") == (not alarms)
             say(broker, "a", TRIP * 40)
             assert not wait_for_events(trial, "a", len(JAM + TRIP * 40))["alarm"]
             eventually(lambda: trial.metric("fsm_outbox_messages") == 0)
             assert broker.retained(ALARMS) == before and len(heard) == 1
+            if mqtt:
+                trial.kill()
+                eventually(lambda: any(b"lost" in said for said in broker.retained("fsm-monitor/status/+").values()))
+                assert json.loads(broker.retained("site/status")["site/status"])["cause"] == "stopped"
 
 
 def test_a_daemon_restored_after_its_original_stopped_publishes_in_its_place(tmp_path, broker):
@@ -54,6 +65,25 @@ def test_a_daemon_restored_after_its_original_stopped_publishes_in_its_place(tmp
     with restored(production, tmp_path / "spare", broker):
         say(broker, "a", TRIP * 40)
         eventually(lambda: changes(broker) == {"a": "cleared"})
+
+
+def test_a_daemon_restored_beside_a_new_broker_at_the_same_address_publishes(tmp_path):
+    with Mosquitto(tmp_path, settings=()) as broker:
+        with ForkedDaemon(tmp_path, broker.url) as production:
+            jam(broker, production, "a")
+            broker.kill()
+        broker.start()
+        with restored(production, tmp_path / "spare", broker) as spare:
+            assert not spare.logged(WITHHELD)
+            eventually(lambda: changes(broker) == {"a": "raised"})
+
+
+def test_a_status_that_the_broker_hides_is_not_taken_for_absent(tmp_path, monkeypatch):
+    monkeypatch.setattr("monitor.service.retained.ANSWER_SECONDS", 1.0)
+    (tmp_path / "acl").write_text("topic write fsm-monitor/#\n")
+    with Mosquitto(tmp_path, [f"acl_file {tmp_path / 'acl'}"]) as broker:
+        config = load_config(ForkedDaemon(tmp_path, broker.url).config)
+        assert read_status(config, "fsm-monitor/status/original", "spare", threading.Event()) is None
 
 
 def test_a_copy_with_the_same_client_id_waits_until_it_is_told_to_take_over(tmp_path, broker):
@@ -78,7 +108,7 @@ def test_a_new_state_says_so_and_clears_stale_alarms_but_not_a_running_daemons(t
     with ForkedDaemon(tmp_path, broker.url) as first:
         jam(broker, first, "a")
         with ForkedDaemon(tmp_path / "beside", broker.url) as beside:
-            eventually(lambda: beside.logged("alarms are retained that may be another daemon's, so they are left"))
+            eventually(lambda: beside.logged(LEFT))
             beside.stop()
         (raised,) = map(json.loads, broker.retained(ALARMS).values())
         first.stop()
@@ -90,19 +120,13 @@ def test_a_new_state_says_so_and_clears_stale_alarms_but_not_a_running_daemons(t
         assert (closed["stream"], closed["incident"], closed["alarm"]) == ("a", raised["incident"], False)
 
 
-def test_a_configured_status_topic_is_spared_by_a_trial_and_read_by_a_new_state(tmp_path, broker):
-    def status():
-        return json.loads(broker.retained("site/status")["site/status"])["status"]
-
-    mqtt = {"status_topic": "site/status"}
-    with ForkedDaemon(tmp_path, broker.url, mqtt=mqtt) as production:
-        jam(broker, production, "a")
-        with restored(production, tmp_path / "trial", broker, mqtt=mqtt, alarms={"topic": "trial"}) as trial:
-            trial.stop()
-        assert status() == "online"
-        with ForkedDaemon(tmp_path / "beside", broker.url, mqtt={**mqtt, "client_id": "laptop"}) as beside:
-            eventually(lambda: beside.logged("alarms are retained that may be another daemon's, so they are left"))
-            beside.stop()
-        production.stop()
-    with ForkedDaemon(tmp_path / "moved", broker.url, mqtt=mqtt):
-        eventually(lambda: changes(broker) == {})
+@pytest.mark.parametrize("status", ["online", "offline"])
+def test_a_new_state_reads_a_configured_status_topic_before_it_writes_there(tmp_path, broker, status):
+    alarm = json.dumps({"change": "raised", "monitor": "conveyor", "stream": "a"})
+    broker.publish(
+        [("site/status", json.dumps({"status": status})), ("fsm-monitor/alarms/conveyor/a", alarm)], retain=True
+    )
+    named = {"client_id": "laptop"} if status == "online" else {}
+    with ForkedDaemon(tmp_path, broker.url, mqtt={"status_topic": "site/status", **named}) as daemon:
+        eventually(lambda: daemon.logged(LEFT) or not changes(broker))
+        assert changes(broker) == ({"a": "raised"} if status == "online" else {})
