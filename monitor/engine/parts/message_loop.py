@@ -152,7 +152,7 @@ def _add_move(plan: Record, signal: int, level: int, entry: int, symbol: int) ->
 
 @inline
 def _hear(plan: Record, machine: Record, message: Record, entries: Records) -> bool:
-    """Counts the message and its events. Returns whether a part has moved unseen, or has its awaited first event."""
+    """Counts the message and its events. Returns whether a part has moved unseen, or has an event that was awaited."""
     eventful = False
     if not message.unheard:
         plan.position += 1
@@ -172,6 +172,7 @@ def _hear(plan: Record, machine: Record, message: Record, entries: Records) -> b
             number = records.routes(plan.routes)[route].part
             part, share = records.parts(plan.parts)[number], records.shares_in(machine, plan.shares)[number]
             part.touched = plan.stamp
+            eventful |= share.adrift
             if part.awaited and not share.sent and not share.unknown:
                 part.woken, eventful = plan.stamp, True
     return eventful

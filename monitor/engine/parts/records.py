@@ -65,6 +65,7 @@ SHARE = _record(
     ("sent", _INT),  # events of this run
     ("unknown", _SMALL),  # how many of its signals are, for now
     ("late", _BOOL),  # its last change may have been seen late
+    ("adrift", _BOOL),  # it has moved unseen since its last event
 )
 # For each thing that a range goes by: when that began, on the machine's clock, and whether that was seen.
 CLOCK = _record(("start", _FLOAT), ("seen", _BOOL))

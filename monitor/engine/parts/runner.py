@@ -277,7 +277,7 @@ class MachineRunner:
                 self._welcome(state, time, numbered=messages.rows["numbered"].item(at))
             self._lose_places(state, at)
         elif step == HEARD:
-            self._tell_parts(state, time)
+            self._tell_parts(state, time, at)
         else:
             for finding in list(answered(state)):
                 self._raise_after_all(state, finding)
@@ -316,13 +316,19 @@ class MachineRunner:
             self.bank.send_gap(part, Gap(state.stream, None), at, state.events)
         self.deadlines.await_parts(state, parts, self._moment.watched)  # a first value may have been a change
 
-    def _tell_parts(self, state: MachineState, time: float | None) -> None:
+    def _tell_parts(self, state: MachineState, time: float | None, at: int) -> None:
         """Before they get the message's events."""
+        shares, places = state.section("shares"), self.plan.places["shares"]
         for part in self.plan.stamped("unseen"):
             # A signal went away and came back, so the part has not stood still since its last event.
-            state.section("shares")["late"][self.plan.places["shares"][part]] = True
+            shares["late"][places[part]] = shares["adrift"][places[part]] = True
             if time is not None:
                 self.bank.moved_unseen(part, state.stream, time)
+        for part in self.plan.stamped("touched"):
+            # It heard of neither change. Until now it has kept its place, by which it could be found stuck.
+            if shares["adrift"][places[part]] and part in state.sent:
+                self.bank.send_gap(part, Gap(state.stream, None), at, state.events)
+            shares["adrift"][places[part]] = False
         for key in map(self.deadlines.awaited_keys.__getitem__, self.plan.stamped("woken")):
             state.timers.pop(key, None)
             state.update_row()

@@ -103,7 +103,8 @@ class MachineState:
         self.last_seen = self.last_alarm = self.first_alarm = None
         self.strays, self.doubts, self.timers, self.active, self.raised_at = {}, {}, {}, {}, {}
         shares = self.section("shares")
-        shares["sent"], shares["late"], self.section("watches")[:] = 0, False, self.table.plan.blank["watches"][0]
+        shares["sent"], shares["late"], shares["adrift"] = 0, False, False
+        self.section("watches")[:] = self.table.plan.blank["watches"][0]
         self.update_row()
 
     def to_json(self, values: list[Any], postponed: object) -> bytes:

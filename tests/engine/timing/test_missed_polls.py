@@ -110,6 +110,17 @@ def test_a_machine_that_stops_after_a_late_change_is_stuck(alarms):
     assert alarms([*events[:at], events[at + 1], TimePasses(events[at].time + 600)]) == ["stuck"]
 
 
+def test_a_part_that_stops_is_stuck_at_its_step_though_a_signal_is_then_sent_again(tmp_path):
+    rows = [{"from": at, "to": (at + 1) % 4, "output": f"step={at}", "duration": "1s"} for at in range(4)]
+    del rows[0]["duration"]
+    (tmp_path / "ram.yaml").write_text(json.dumps({"initial": 0, "transitions": rows}))
+    part = {"name": "ram", "hypotheses": [{"name": "healthy", "model": "ram.yaml"}], "sensor": {"deletion": 0}}
+    engine = engine_for(configure(tmp_path, parts=[part]).monitor())
+    events = [Event("s", None, time=at, values={"step": at % 4}) for at in range(42)]
+    engine.apply([*events, events[-1]._replace(time=41.5), TimePasses(1000)])
+    assert [notice.alarm.name for notice in alarm_changes(engine)] == ["stuck"]
+
+
 def test_a_signal_that_comes_again_shows_that_its_part_has_moved(tmp_path):
     steps = {"valve=on": 6.0, "out=on": 0.5, "valve=off": 4.0, "out=off": 0.5}
     rows = [

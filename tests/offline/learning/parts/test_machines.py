@@ -56,6 +56,13 @@ def test_lost_messages_are_not_held_against_a_part(learned_station):
     assert not raised(learned_station, as_tags(changes))
 
 
+@pytest.mark.parametrize("signals", [("valve", "retracted", "extended"), ("drive", "top")])
+def test_two_lost_messages_in_a_row_are_not_out_of_order(learned_station, signals):
+    changes = [change for change in station(220, 2) if change[1] in signals]
+    for at in range(150, 156):
+        assert not raised(learned_station, as_tags(changes[:at] + changes[at + 2 :]))
+
+
 def test_a_sensor_that_fires_before_its_valve_once_alarms(learned_station):
     assert ("valve", "out_of_order") in named(raised(learned_station, as_tags(station(150, 3, clamp=sensor_early))))
 
