@@ -74,6 +74,10 @@ class BatchWriter:
     def interrupt(self, cause: str | None, *, qos0_only: bool = False, quiet: bool = False) -> None:
         self._tell_all("interrupt", cause, qos0_only, quiet)
 
+    def expect_gaps(self, *, qos0_only: bool) -> None:
+        """As a kind of interruption, since an older worker would drop a whole record for a step that is new to it."""
+        self.interrupt(None, qos0_only=qos0_only, quiet=True)
+
     def restate(self) -> None:
         self._tell_all("restate")
 
@@ -149,6 +153,8 @@ def _calls(steps: list[Any], record: bytes, at: int, pipeline: Pipeline) -> Iter
                 yield partial(pipeline.apply, None, TimePasses(time))
             case ["resume", float(time)]:
                 yield partial(pipeline.apply, None, Resume(time))
+            case ["interrupt", None, bool(qos0_only), True]:
+                yield partial(pipeline.expect_gaps, qos0_only=qos0_only)
             case ["interrupt", str() | None as cause, bool(qos0_only), bool(quiet)]:
                 yield partial(pipeline.interrupt, cause, qos0_only=qos0_only, quiet=quiet)
             case ["restate"]:

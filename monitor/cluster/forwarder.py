@@ -101,7 +101,8 @@ class Forwarder:
 
         ledger = Ledger(self._state[_LEDGER].items())
         writer = BatchWriter(self._partitioning, session.get("number", 0))
-        intake = Intake(writer, ledger, had_session=session.get("had_session", False), restored=False)
+        had_session, subscribed = session.get("had_session", False), session.get("subscribed", ())
+        intake = Intake(writer, ledger, had_session=had_session, restored=False, filters=subscribed)
         publisher = Publisher(tuple, shares_connection=True)  # of the status alone
         subscriptions = subscriptions_for(config, wanted, old)
         subscriber = _LeasedSubscriber(config, client_id, subscriptions, self._inbox, publisher, lambda: None)
@@ -138,6 +139,7 @@ class Forwarder:
         receipt, entries = intake.take_receipt(), ledger.take_changes()
         if records or entries:
             session = _rows(had_session=intake.had_session, number=writer.number, may_be_stale=self._may_be_stale)
+            session |= _rows(subscribed=intake.filters)
             sent = dict.fromkeys(self._state[_RECORDS])
             await self._commit({_LEDGER: entries, _SESSION: session, _RECORDS: sent | records})
         if subscriber.session:

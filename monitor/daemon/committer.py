@@ -72,6 +72,7 @@ class Committer:
             self._ledger,
             had_session=self._session.get("had_session", False),
             restored=self._store.restored or self._session.get("restored", False),
+            filters=self._session.get("subscribed", ()),
         )
         self.recording = DaemonHistory(self._store.path, self.pipeline, health)
         self._given_up: set[int] = set()
@@ -135,6 +136,7 @@ class Committer:
         hurry = Hurry.NONE if stopping else self._hurry(arrivals)
         behind = self.pipeline.catch_up(hurry, self._store.outbox_size - len(self._delivered))
         self._remember("had_session", self._intake.had_session)
+        self._remember("subscribed", self._intake.filters)
         self._remember("restored", self._intake.restored)
         self._remember("custody", self.custody.as_json())
         if changes := self._ledger.take_changes():

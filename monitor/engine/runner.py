@@ -37,7 +37,7 @@ class BatchRunner:
         self.now: float | None = None  # the latest time that anything has told of
         self.removed: set[str] | None = None  # since changes were last taken; None until someone takes them
         self.removals = 0
-        self.gaps_ahead = False  # not stored: it is said again for each batch, and a restart breaks the flow
+        self.gaps_ahead = False
         self.deadlines_at_once: int | None = None  # the rest wait for `catch_up`
         self.overdue = np.zeros(0, np.int64)  # their slots
         self._added = 0  # streams, since the last `catch_up`

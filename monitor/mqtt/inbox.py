@@ -1,6 +1,6 @@
 """What the connection has brought and the pipeline has yet to see, in order of arrival. Times are Unix seconds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from monitor.model.messages import Message
@@ -22,6 +22,7 @@ class Subscribing(NamedTuple):
     """From here on, a message with the retain flag may be the broker's replay of an old one."""
 
     time: float
+    filters: Sequence[str] = ()  # all that the session is to have
 
 
 class Delivery(NamedTuple):

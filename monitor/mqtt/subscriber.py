@@ -268,9 +268,9 @@ class SubscriberSession(Session):
 
     def _subscribe(self, filters: Sequence[str]) -> None:
         self._subscribing.append(filters)
-        self._inbox.put(Subscribing(time.time()))
-        self._subscribed_at = self._loop.time()
         subscriptions = self._subscriptions()
+        self._inbox.put(Subscribing(time.time(), subscriptions.wanted))
+        self._subscribed_at = self._loop.time()
         self.connection.subscribe(filters, subscriptions.controls, subscriptions.signals)
 
     def _ping(self) -> None:

@@ -95,6 +95,7 @@ class Pipeline:
         self.births_awaited: Mapping[str, tuple[str, ...]] = {}  # by monitor, as of `pending()`; any thread may read it
         self._own_rows = dict(stored.get(PIPELINE, ()))  # as stored
         self._unqueued = set(orjson.loads(self._own_rows.get("qos0", b"[]")))
+        self._amid_gaps = set(orjson.loads(self._own_rows.get("amid_gaps", b"[]")))  # monitors; see `expect_gaps`
         self._publishing = orjson.loads(self._own_rows.get("publishing", b"true"))
         self._removed = RemovedMonitors(self._own_rows)
         self._hearing = Hearing(self._own_rows)
@@ -178,6 +179,7 @@ class Pipeline:
         if isinstance(item, TimePasses | Resume):
             self._now = item.now
         if isinstance(item, TimePasses):
+            self._amid_gaps.clear()
             self._delete(self._removed.expire(item.now, self.config.service.state.keep_removed))
             for name, engine in self.engines.items():
                 self._drain(name)
@@ -200,19 +202,15 @@ class Pipeline:
     def interrupt(self, cause: str | None, *, qos0_only: bool = False, quiet: bool = False) -> None:
         """The flow was broken here. With a cause, any event may be missing; without, only those sent at QoS 0.
 
-        A `quiet` one is another place where the gap may lie that is reported next to it. At QoS 0 that is anywhere
-        from here on.
+        A `quiet` one is another place where the gap may lie that is reported next to it.
         """
         self._read()
         affected = [name for name in self.engines if (cause and not qos0_only) or name in self._dispatcher.unqueued]
-        if qos0_only and quiet:
-            for name in affected:
-                self.apply(name, GapsAhead())
-            return
         if not cause:
             self._dispatcher.unqueued.clear()
         for name in self.engines:
             self.apply(name, PossibleGap(missed=name in affected))
+        self._amid_gaps.clear()
         for name in affected:
             self._dispatcher.router.interrupt(name)
         if cause == QUEUE_FULL:
@@ -222,6 +220,14 @@ class Pipeline:
             ]
         if not quiet:
             self._report_missed(cause or "messages sent at QoS 0 are not queued while we are away", affected)
+
+    def expect_gaps(self, *, qos0_only: bool) -> None:
+        """Anywhere among the messages that follow, until time passes or the flow is broken."""
+        self._read()
+        for name in self.engines:
+            if not qos0_only or name in self._dispatcher.unqueued:
+                self.apply(name, GapsAhead())
+                self._amid_gaps.add(name)
 
     def restate(self) -> None:
         """The broker may have lost its retained messages, or have older ones."""
@@ -331,6 +337,8 @@ class Pipeline:
                 dispatcher.apply(name, PossibleGap(stream=stream))
         dispatcher.flush()
         self._report_missed("the monitor was not configured for a time, or listened for other messages", unheard)
+        for name in sorted(self._amid_gaps & engines.keys()):  # an engine does not store that
+            dispatcher.apply(name, GapsAhead())
         for engine in engines.values() if self._paced else ():
             engine.pace_deadlines(_SLICE_WHEN_BUSY)
         self._counted = {name: engine.observations for name, engine in engines.items()}
@@ -394,6 +402,7 @@ class Pipeline:
 
     def _own_state(self) -> dict[str, bytes]:
         own = {"qos0": sorted(self._unqueued), "publishing": self._publishing, "restating": self._restating}
+        own["amid_gaps"] = sorted(self._amid_gaps)
         return {key: orjson.dumps(value) for key, value in own.items()} | self._removed.rows() | self._hearing.rows()
 
     def _delete(self, states: Mapping[str, MonitorState]) -> None:

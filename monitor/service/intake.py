@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 from monitor.config.loading import Config
+from monitor.config.topics import overlap
 from monitor.model.inputs import Resume, TimePasses
 from monitor.model.messages import Message
 from monitor.mqtt.connection import SMALLEST_WINDOW, WINDOW
@@ -29,8 +30,8 @@ from monitor.pipeline.overflow import QUEUE_FULL
 _STRAY_SECONDS = 600.0  # into a connection, no broker still resends what it sent on an earlier one
 _IN_FLIGHT_AT_A_STALL = 32  # EMQX's window: it drops what comes after these
 _PROOF_SECONDS = 1.0
+_REPLACING_SECONDS = 5.0  # aedes may drop the connection over a replaced filter, and then resend in disorder
 _TICK_SECONDS = 0.1  # under load each commit has a ping, and a tick for each would cut every batch in two
-_QOS0_QUEUE_FULL = "a backlog at QoS 0 reached mqtt.queue_limit, past which the broker drops messages"
 
 
 class Sink(Protocol):
@@ -41,14 +42,19 @@ class Sink(Protocol):
     def receive(self, messages: Sequence[Message], time: float, *, delayed: bool = False) -> None: ...
     def apply(self, monitor: None, item: Resume | TimePasses) -> None: ...
     def interrupt(self, cause: str | None, *, qos0_only: bool = False, quiet: bool = False) -> None: ...
+    def expect_gaps(self, *, qos0_only: bool) -> None: ...
     def restate(self) -> None: ...
 
 
 class Intake:
-    def __init__(self, pipeline: Sink, ledger: Ledger, *, had_session: bool, restored: bool) -> None:
+    def __init__(
+        self, pipeline: Sink, ledger: Ledger, *, had_session: bool, restored: bool, filters: Sequence[str] = ()
+    ) -> None:
         self._pipeline, self._ledger, self._spool = pipeline, ledger, ledger.spool
         self.had_session = had_session
         self.restored = restored  # from a backup, and not yet connected
+        self.filters = list(filters)  # that the session last subscribed to
+        self._replaced_at: float | None = None  # when one was replaced, until all that was queued by then has come
         self._connection = 0
         self._connected_at = self._heard = self._time_passed = 0.0
         self._packet_ids: list[int] = []
@@ -94,7 +100,7 @@ class Intake:
             elif isinstance(arrival, PingAnswer):
                 self._ping_answered(arrival)
             elif isinstance(arrival, Subscribing):
-                self._before_subscribing = False
+                self._subscribing(arrival)
             elif isinstance(arrival, Unread):
                 self._marks.append(arrival.time)
 
@@ -133,9 +139,18 @@ class Intake:
             self._pipeline.interrupt(None if arrival.session_present else "the broker has lost our session")
         if arrival.session_present:
             self._expect_backlog(in_flight=0)
+        else:
+            self.filters = []
         if not carries_on:
             self._pipeline.restate()
         self.had_session, self.restored = True, False
+
+    def _subscribing(self, arrival: Subscribing) -> None:
+        """A filter is given up before the one that replaces it begins, and nothing is queued for us in between."""
+        before, self.filters, self._before_subscribing = self.filters, list(arrival.filters), False
+        if any(overlap(old, new) for old in set(before).difference(self.filters) for new in self.filters):
+            self._replaced_at = arrival.time
+            self._pipeline.interrupt("a topic filter was replaced by one that overlaps it")
 
     def _stalled(self, now: float) -> None:
         if not self._recovering:
@@ -219,8 +234,8 @@ class Intake:
         if messages:
             self._just_missed = False
             time = self._hold_time() if self._behind else self._heard
-            if self._dropping:
-                self._pipeline.interrupt(_QOS0_QUEUE_FULL, qos0_only=True, quiet=True)
+            if self._dropping or self._replaced_at is not None:
+                self._pipeline.expect_gaps(qos0_only=self._replaced_at is None)
             self._pipeline.receive(messages, time, delayed=self._behind or self._held_up or self._dropping or spooled)
 
     def _receive_among_gaps(self, messages: Sequence[Message]) -> None:
@@ -260,6 +275,8 @@ class Intake:
             self._recovering, self._room, self._spooling = False, None, False
             self._release()
             self._await_proof(answer.time)
+            if self._replaced_at is not None and answer.asked > self._replaced_at + _REPLACING_SECONDS:
+                self._replaced_at = None
         if behind or self._behind:
             self._hold_time()
         elif abs(answer.asked - self._time_passed) >= _TICK_SECONDS:
@@ -286,7 +303,8 @@ class Intake:
             self._marks.popleft()
         if 0 < self._queue_limit <= self._unqueued:
             self._release()
-            self._pipeline.interrupt(_QOS0_QUEUE_FULL, qos0_only=True)
+            cause = "a backlog at QoS 0 reached mqtt.queue_limit, past which the broker drops messages"
+            self._pipeline.interrupt(cause, qos0_only=True)
         if not self._marks:
             self._unqueued = 0
 

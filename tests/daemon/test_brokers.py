@@ -5,6 +5,7 @@ import os
 import random
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from uuid import uuid4
 
@@ -134,6 +135,24 @@ def test_idle_reconnections_report_nothing_and_retained_messages_count_once(tmp_
             assert daemon.stream("old") is None
             grants = [entry["granted"] for entry in daemon.logged("the broker grants less than we ask for")]
             assert set(grants) == ({"a session expiry of 86400 s"} if isinstance(shared_broker, RabbitMQ) else set())
+
+
+def test_a_filter_that_is_replaced_under_traffic_is_reported_and_blames_nobody(tmp_path, shared_broker):
+    if isinstance(shared_broker, Aedes) and not FULL:
+        pytest.skip("aedes may drop the connection over it, which takes seconds; set FSM_FULL_TESTS=1")
+    plant, events = Plant(tmp_path, shared_broker, shared_broker.url, "bare"), iter(belt_events(100_000, jams=0))
+    monitors = plant.daemon.settings["monitors"]
+    with plant.daemon as daemon, ThreadPoolExecutor(1) as thread:
+        monitors.append({**monitors[0], "name": "other", "topic": "+/other"})  # which merges with the first one's
+        daemon.write()
+        reloaded = thread.submit(daemon.reload)
+        while len(daemon.logged("subscribed")) < 2:
+            plant.publish(next(events) for _ in range(10))
+            assert not reloaded.done() or reloaded.result()
+        plant.publish(next(events) for _ in range(100))
+        plant.drain()
+        assert "overlaps" in daemon.logged(MISSED)[0]["cause"]
+        assert not daemon.logged("alarm raised")
 
 
 def test_what_a_bridge_sends_again_at_each_connection_counts_once_across_restarts(tmp_path):

@@ -119,6 +119,9 @@ class Site:
         self.taken += [GAP] * bool(cause)
         self.reports += [cause] * bool(cause and not quiet)
 
+    def expect_gaps(self, *, qos0_only):
+        self.taken.append(GAP)
+
     def apply(self, *_):
         pass
 
@@ -272,6 +275,21 @@ def test_gaps_are_expected_from_a_queueful_of_qos_0_messages_until_a_ping_is_ans
     assert deliver(1) and site.intake.behind
     site.ping()
     assert not deliver(5000) and len(site.reports) == 1
+
+
+def test_gaps_are_expected_until_what_was_queued_before_a_filter_was_replaced_has_come():
+    site = Site(Counting(None))
+    for filters in (["a/+"], ["a/+"], ["a/+", "b"], ["a/+", "c"]):
+        site.commit(Subscribing(next(site.clock), filters))
+    assert not site.reports
+    site.broker.queue.extend([("a/t", b"tick")] * 3)
+    site.commit(Subscribing(next(site.clock), ["a/#"]))
+    site.step(1)
+    for _ in range(600):
+        site.commit(PingAnswer(now := next(site.clock), now, site.position, 40))
+    site.step(1), site.ping(), site.step(1)
+    assert [message is GAP for message in site.taken] == [True, True, False, True, False, False]
+    assert len(site.reports) == 1
 
 
 class NumberingDropped(Counting):

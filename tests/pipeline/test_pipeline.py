@@ -208,3 +208,17 @@ def test_warming_many_streams_tells_of_no_alarm_that_their_last_event_cleared(tm
     pipeline.warm("m", past)
     assert not pipeline.catch_up()
     assert not pipeline.pending().notices
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_a_stretch_with_gaps_outlasts_a_reload_or_a_restart(rig, restart):
+    perfect = {"sensor": {"deletion": 0, "insertion": 0}}
+    rig.start(**perfect)
+    rig.pipeline.expect_gaps(qos0_only=False)
+    rig.say(["start"])
+    rig.start(**perfect) if restart else rig.pipeline.reconfigure(rig.config(**perfect))
+    assert not rig.say(["start", "start"])
+    rig.pipeline.apply(None, TimePasses(2.0))
+    rig.commit()
+    rig.start(**perfect)
+    assert not rig.say(["start"]) and rig.say(["start"])

@@ -92,6 +92,10 @@ class Tap:
         self.break_off()
         self._pipeline.interrupt(cause, qos0_only=qos0_only, quiet=quiet)
 
+    def expect_gaps(self, *, qos0_only: bool) -> None:
+        self.break_off()
+        self._pipeline.expect_gaps(qos0_only=qos0_only)
+
     def restate(self) -> None:
         self._pipeline.restate()
 
