@@ -162,7 +162,8 @@ class CopyJudge:
                 return CopyVerdict.LIKELY
             return CopyVerdict.UNSURE if not waited and age > 2 * first.age + coarsest + _LATE_SECONDS else None
         if not tick:
-            return CopyVerdict.COPY
+            in_a_burst = stamp.arrived and apart <= 0 and age <= _LATE_SECONDS  # which may have two in a millisecond
+            return CopyVerdict.UNSURE if in_a_burst else CopyVerdict.COPY
         if apart > tick:
             return CopyVerdict.UNSURE if apart + age < coarsest else CopyVerdict.COPY
         return CopyVerdict.UNSURE if age > tick + _LATE_SECONDS else None

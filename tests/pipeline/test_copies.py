@@ -71,6 +71,12 @@ def test_a_copy_right_behind_its_queued_original_is_dropped_or_on_a_coarse_clock
     assert rig.standing() == standing
 
 
+def test_a_burst_with_two_alike_events_in_one_millisecond_loses_neither(tmp_path):
+    rig = StampedRig(tmp_path)
+    rig.hear(zip(TRIP, [0.001, 0.002, 0.002, 0.003, 0.004], strict=True), 0.1)
+    assert rig.standing() == (5, 0, 1)
+
+
 def test_where_events_have_shared_a_time_what_may_be_a_copy_is_no_evidence(tmp_path):
     rig = StampedRig(tmp_path)
     rig.live(zip(TRIP, [0, 1, 1, 2, 3], strict=True))
@@ -145,8 +151,8 @@ def test_copies_are_found_however_messages_are_grouped_and_by_score_too(tmp_path
         messages.append(stamped(stream, symbol, number + 0.001))
         if chance.random() < 0.1:
             messages.append(messages[-1]._replace(payload=b"[%s]" % messages.pop().payload))
-        if chance.random() < 0.03:
-            messages.append(chance.choice(messages))
+        if chance.random() < 0.03 and number > 50:
+            messages.append(chance.choice(messages[:-50]))
     rig, capture = StampedRig(tmp_path), tmp_path / "capture.jsonl"
     for start in range(0, len(messages), at_once):
         rig.pipeline.receive(messages[start : start + at_once], NOON)
