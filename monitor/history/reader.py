@@ -134,15 +134,15 @@ class History:
         equal = {
             key: value for key in ("monitor", "stream", "kind", "name", "label") if (value := getattr(wanted, key))
         }
-        conditions = ["raised >= ? AND (raised, id) < (?, ?)", *(f"{key} = ?" for key in equal)]
-        given = [wanted.since, *min(after or (math.inf, ""), (wanted.until, "")), *equal.values()]
+        conditions = ["raised >= ? AND (raised, number) < (?, ?)", *(f"{key} = ?" for key in equal)]
+        given = [wanted.since, *min(self._place(after), (wanted.until, 0)), *equal.values()]
         if wanted.state:
             conditions.append(_STATES[wanted.state])
         if wanted.search:
             conditions.append("instr(lower(stream || char(10) || name || char(10) || coalesce(label, '')), lower(?))")
             given.append(wanted.search)
         where = " AND ".join(conditions)
-        query = f"INDEXED BY {wanted.index} WHERE {where} ORDER BY raised DESC, id DESC LIMIT ?"
+        query = f"INDEXED BY {wanted.index} WHERE {where} ORDER BY raised DESC, number DESC LIMIT ?"
         return self._incidents(query, [*given, most])
 
     def all_incidents(self, wanted: IncidentFilter) -> Iterator[Incident]:
@@ -193,13 +193,19 @@ class History:
         )
         return self._runs(query, (since, most))
 
+    def _place(self, after: Cursor | None) -> tuple[float, float]:
+        """If that incident has gone, those that rose with it are given again rather than skipped."""
+        raised, incident = after or (math.inf, None)
+        found = self._query("SELECT number FROM incidents WHERE id = ?", (incident,)) if after else ()
+        return raised, found[0][0] if found else math.inf
+
     def _runs(self, clauses: str, given: Sequence[Any]) -> list[Run]:
         return list(map(Run._make, self._query(f"SELECT * FROM runs {clauses}", given)))
 
     def _incidents(self, clauses: str, given: Sequence[Any]) -> list[Incident]:
         query = f"""SELECT i.id, i.monitor, i.stream, raised, ended, outcome, label, delayed, a.by, a.time, s.body
             FROM (SELECT * FROM incidents {clauses}) i CROSS JOIN suspects s ON s.incident = i.number
-            LEFT JOIN actions a ON a.id = i.acknowledgement ORDER BY raised DESC, i.id DESC, s.revision"""
+            LEFT JOIN actions a ON a.id = i.acknowledgement ORDER BY raised DESC, i.number DESC, s.revision"""
         found: dict[str, Incident] = {}
         for *heading, delayed, by, at, body in self._query(query, given):
             if heading[0] not in found:

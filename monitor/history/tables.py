@@ -28,12 +28,12 @@ CREATE TABLE incidents (
     kind TEXT NOT NULL, name TEXT NOT NULL, began REAL NOT NULL, raised REAL NOT NULL, ended REAL, outcome TEXT,
     label TEXT, delayed INTEGER NOT NULL, revision INTEGER NOT NULL, acknowledgement TEXT
 );
-CREATE INDEX incidents_by_time ON incidents (raised, id);
-CREATE INDEX incidents_by_monitor ON incidents (monitor, raised, id);
-CREATE INDEX incidents_by_stream ON incidents (stream, raised, id);
-CREATE INDEX incidents_by_name ON incidents (name, raised, id);
-CREATE INDEX incidents_by_label ON incidents (label, raised, id) WHERE label IS NOT NULL;
-CREATE INDEX incidents_open ON incidents (raised, id) WHERE ended IS NULL;
+CREATE INDEX incidents_by_time ON incidents (raised);
+CREATE INDEX incidents_by_monitor ON incidents (monitor, raised);
+CREATE INDEX incidents_by_stream ON incidents (stream, raised);
+CREATE INDEX incidents_by_name ON incidents (name, raised);
+CREATE INDEX incidents_by_label ON incidents (label, raised) WHERE label IS NOT NULL;
+CREATE INDEX incidents_open ON incidents (raised) WHERE ended IS NULL;
 CREATE INDEX incidents_by_end ON incidents (ended) WHERE ended IS NOT NULL;
 CREATE INDEX incidents_expiring ON incidents (ended) WHERE ended IS NOT NULL AND label IS NULL;
 CREATE TABLE suspects (incident INTEGER NOT NULL, revision INTEGER NOT NULL, body BLOB NOT NULL);

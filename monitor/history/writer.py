@@ -8,6 +8,7 @@ from itertools import islice
 import orjson
 
 from monitor.history.blocks import Block, as_note, read_blocks
+from monitor.history.inserting import insert_rows
 from monitor.history.packing import DamagedError, packed, unpacked
 from monitor.history.records import HistoryEntry, IncidentChange, OperatorAction, StandingAlarm
 from monitor.history.tables import LONGEST_SIDE_SECONDS, BlockStage
@@ -18,6 +19,7 @@ from monitor.model.inputs import Input
 _WHOLE_INPUTS, _LARGE = 8192, 200  # blocks are joined until they have so many, unless one commit brings a large one
 _MOST_LOOSE, _MOST_IN_A_NOTE = 48, 32
 _INSERT = "INSERT INTO blocks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)"
+_OPENED = "incidents (number, id, monitor, stream, kind, name, began, raised, ended, outcome, delayed, revision)"
 _LONGEST_BLOCK_SECONDS = 3600.0
 
 
@@ -119,16 +121,16 @@ def _open(database: sqlite3.Connection, changes: Sequence[IncidentChange]) -> No
     (last,) = database.execute("SELECT coalesce(max(number), 0) FROM incidents").fetchone()
     incidents, suspects = [], []
     for number, change in enumerate(changes, last + 1):
-        alarm = change.alarm
-        raised = change.time if alarm["since"] is None else float(alarm["since"])
-        began = (alarm["explanation"]["began"] or {}).get("time") or raised
-        span = min(max(began, raised - LONGEST_SIDE_SECONDS), raised), raised
-        names = alarm["incident"], change.monitor, change.stream, alarm["kind"], alarm["name"]
-        ending = _ending(change)
-        incidents.append((number, *names, *span, *ending, int(change.delayed and not ending[1])))
-        suspects.append((number, _suspect(change, raised)))
-    database.executemany("INSERT INTO incidents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, 1, NULL)", incidents)
-    database.executemany("INSERT INTO suspects VALUES (?, 1, ?)", suspects)
+        monitor, stream, _, time, alarm, _, delayed = change
+        since, onset = alarm["since"], alarm["explanation"]["began"]
+        raised = time if since is None else float(since)
+        began = min(max((onset and onset["time"]) or raised, raised - LONGEST_SIDE_SECONDS), raised)
+        incident, kind, name, (ended, outcome) = alarm["incident"], alarm["kind"], alarm["name"], _ending(change)
+        late = int(delayed and not outcome)
+        incidents.append((number, incident, monitor, stream, kind, name, began, raised, ended, outcome, late, 1))
+        suspects.append((number, 1, _suspect(change, raised)))
+    insert_rows(database, _OPENED, incidents)
+    insert_rows(database, "suspects", suspects)
 
 
 def _ending(change: IncidentChange) -> tuple[float | None, str | None]:

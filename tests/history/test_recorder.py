@@ -180,3 +180,14 @@ def test_a_better_reason_for_the_same_suspect_replaces_the_old_one_as_in_a_repla
         "Better.",
         1,
     )
+
+
+def test_pages_miss_no_incident_of_a_storm_though_the_last_of_a_page_has_gone(tmp_path):
+    plant, streams = Plant(tmp_path), [f"s{number}" for number in range(120)]
+    plant.commit([Event(stream, symbol, time=plant.now) for stream in streams for symbol in JAMMED * 10])
+    page = plant.history.incidents(IncidentFilter(), 50)
+    after = page[-1].raised, page[-1].id
+    assert [each.stream for each in page + plant.history.incidents(IncidentFilter(), 99, after)] == streams[::-1]
+    plant.commit(actions=[OperatorAction("erase", "someone", "conveyor", page[-1].stream)])
+    assert {each.stream for each in plant.history.incidents(IncidentFilter(), 200, after)} >= set(streams[:70])
+    plant.database.close()
