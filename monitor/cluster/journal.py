@@ -25,7 +25,7 @@ from monitor.model.errors import InputError
 State: TypeAlias = dict[str, dict[str, bytes]]  # by owner and key
 Changes: TypeAlias = Mapping[str, Mapping[str, bytes | None]]  # None deletes
 
-FORMAT = 2  # records of format 1 are read too
+FORMAT = 3  # records of the earlier ones are read too
 RECORD_BYTES = 512 << 10
 _HEADING = struct.Struct("<BQ8s?II")
 _LEAST_COMPACTED_BYTES, _MOST_RECORDS = 1 << 20, 500

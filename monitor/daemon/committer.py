@@ -5,6 +5,7 @@ import sqlite3
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 from urllib.parse import quote, unquote_to_bytes
 
@@ -34,7 +35,7 @@ from monitor.service.watching.tap import Tap
 
 LEDGER, SESSION = "ledger", "session"
 _MOST_OLD_FILTERS = 1000
-_LOADED_AT_ONCE = 300
+_LOADED_AT_ONCE = 1000
 # After so many messages within so many seconds, inputs go to the redo log for a while.
 _MANY_MESSAGES, _WITHIN_SECONDS, _HURRIED_SECONDS = 50, 0.05, 0.5
 
@@ -78,7 +79,7 @@ class Committer:
         self._given_up: set[int] = set()
         self._hurried_until = self._counting_since = 0.0
         self._counted = 0  # messages
-        self._limit = OutboxLimit(self._store.outbox_after)
+        self._limit = OutboxLimit(self._store.outbox.entries)
         self._remember("configuration", quote(os.fsencode(config.path.name)))
         self._follow(config)
 
@@ -185,10 +186,14 @@ class Committer:
         store, health = self._store, self._health
         limit = self.pipeline.config.service.limits.outbox
         self._given_up = self._limit.surplus(limit, store.outbox_size, added, request)
-        health.outbox = self._limit.standing(store.outbox_size - len(self._given_up), store.oldest_publication())
+        health.outbox = self._limit.standing(store.outbox_size - len(self._given_up), store.outbox.oldest())
         health.outbox_dropped += len(self._given_up)
-        loaded = () if request.load_after is None else store.publications(request.load_after, _LOADED_AT_ONCE)
-        return [message for message in loaded if message[0] not in self._given_up]
+        if request.load_after is None:
+            return []
+        loaded: Iterable[Numbered] = store.outbox.messages(request.load_after)
+        if added and request.load_after + len(added) == store.outbox.last_number():  # so there is nothing to read
+            loaded = enumerate(added, request.load_after + 1)
+        return [message for message in islice(loaded, _LOADED_AT_ONCE) if message[0] not in self._given_up]
 
     def _take_custody(self, config: Config, stored: dict[str, Iterable[tuple[str, bytes]]]) -> Changes:
         """A copy forgets what its original has published, or has yet to. Returns the rows that this deletes."""
@@ -200,7 +205,7 @@ class Committer:
                 self.custody.may_be_stale, self.custody.succeeds = True, store.restored
             return {}
         self.custody.become_copy(Place.of(config, _client_id(store.copy_of)))
-        self._delivered.update(number for number, _ in store.publications(0, -1))
+        self._delivered.update(number for number, _ in store.outbox.messages())
         stored[PIPELINE] = (dict(stored[PIPELINE]) | {"publishing": b"false"}).items()
         announcers = [owner for owner in stored if owner.startswith(ANNOUNCER)]
         return {owner: dict.fromkeys(key for key, _ in stored.pop(owner)) for owner in announcers}

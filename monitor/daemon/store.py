@@ -10,17 +10,16 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeAlias
-from zlib import crc32
 
-import zstandard
-
+from monitor.daemon import outbox_table
+from monitor.daemon.checksums import checksum_of, verify
+from monitor.history.inserting import insert_rows
 from monitor.logs import log
 from monitor.model.errors import InputError
 from monitor.model.messages import Publication
-from monitor.mqtt.outbox_limit import OutboxEntry
 from monitor.pipeline.pipeline import Changes, Stored
 
-FORMAT = 2  # format 1 is read too
+FORMAT = 3  # the earlier ones are read too
 APPLICATION_ID = int.from_bytes(b"FSMm")
 FILE = "file"  # the owner of the rows that are about the file itself
 
@@ -32,12 +31,17 @@ PRAGMA user_version = {FORMAT};
 CREATE TABLE state (
     owner TEXT NOT NULL, key TEXT NOT NULL, value BLOB NOT NULL, checksum INTEGER NOT NULL, PRIMARY KEY (owner, key)
 );
-CREATE TABLE outbox (
-    number INTEGER PRIMARY KEY AUTOINCREMENT, topic TEXT NOT NULL, payload BLOB NOT NULL, checksum INTEGER NOT NULL
-);
+{outbox_table.SCHEMA}
 """
-_PUT = """INSERT INTO state VALUES (?, ?, ?, ?)
-          ON CONFLICT (owner, key) DO UPDATE SET value = excluded.value, checksum = excluded.checksum"""
+_REPLACING = "ON CONFLICT (owner, key) DO UPDATE SET value = excluded.value, checksum = excluded.checksum"
+_SETTINGS = (
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "journal_size_limit = 67108864",
+    "secure_delete = FAST",  # some builds zero each freed page, which writes every alarm message a second time
+    "temp_store = MEMORY",  # or a statement that replaces many rows keeps their old pages in a temporary file
+    "cache_size = -4000",  # kB, which holds what one commit of a storm changes
+)
 _JOURNAL_MODE_OFFSET, _ROLLBACK_JOURNAL = 18, 1  # in SQLite's file header
 _ADVICE = "It is left as it is. Restore a backup, or move it away to start afresh"
 
@@ -47,8 +51,6 @@ class Store:
 
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        # An alarm message would take a page of the file to itself, and shrinks to a fifth.
-        self._compressor, self._decompressor = zstandard.ZstdCompressor(-1), zstandard.ZstdDecompressor()
         with ExitStack() as self._resources:
             self._lock()
             self.created = not self.path.exists() or not (self.path.stat().st_size or _log_size(self.path))
@@ -58,7 +60,8 @@ class Store:
                 self._database = self._resources.enter_context(closing(_open_checked(self.path)))
                 self._format = self._database.execute("PRAGMA user_version").fetchone()[0]
                 self._about = {key: os.fsdecode(value) for key, value in self._rows(FILE)}
-                self.outbox_size = sum(1 for _ in self.publications(0, -1))
+                self.outbox = outbox_table.OutboxTable(self._database)
+                self.outbox_size = self.outbox.count()
             if not self._about.keys() >= {"identity", "path"}:
                 raise InputError(f"{self.path}: the state file is damaged: it has no identity. {_ADVICE}")
             self._resources = self._resources.pop_all()
@@ -86,10 +89,9 @@ class Store:
             log.warning("set aside the write-ahead log of the file that this backup replaced", path=str(aside))
         with explained(self.path):
             self._database = self._resources.enter_context(closing(_connect(self.path, "mode=rw")))
-            for setting in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 67108864"):
+            self.outbox = outbox_table.OutboxTable(self._database)
+            for setting in _SETTINGS:
                 self._database.execute(f"PRAGMA {setting}")
-            # Some builds zero each freed page, which writes every alarm message to the disk a second time.
-            self._database.execute("PRAGMA secure_delete = FAST")
         return {FILE: {"identity": self.identity.encode(), "path": os.fsencode(self.path), "backed_up_on": None}}
 
     def commit(
@@ -101,7 +103,6 @@ class Store:
     ) -> None:
         """All or nothing. Raises `sqlite3.Error` if the disk is full or failing."""
         database = self._database
-        messages = [(topic, payload and self._compressor.compress(payload)) for topic, payload in publications]
         try:
             with database:
                 database.execute("BEGIN IMMEDIATE")
@@ -109,11 +110,8 @@ class Store:
                     database.execute(f"PRAGMA user_version = {FORMAT}")
                 for owner, rows in (owned for part in changes for owned in part.items()):
                     _write_rows(database, owner, rows)
-                database.executemany(
-                    "INSERT INTO outbox (topic, payload, checksum) VALUES (?, ?, ?)",
-                    [(topic, stored, _checksum(topic, stored)) for topic, stored in messages],
-                )
-                database.executemany("DELETE FROM outbox WHERE number BETWEEN ? AND ?", _spans(delivered))
+                self.outbox.delete(delivered)
+                self.outbox.add(publications)
                 if also:
                     also(database)
         except sqlite3.Error:
@@ -123,27 +121,13 @@ class Store:
         self._format = FORMAT
         self.outbox_size += len(publications) - len(delivered)
 
-    def publications(self, after: int, most: int) -> Iterator[tuple[int, Publication]]:
-        query = "SELECT number, topic, payload, checksum FROM outbox WHERE number > ? ORDER BY number LIMIT ?"
-        for number, topic, payload, checksum in self._database.execute(query, (after, most)):
-            _verify(topic, payload, checksum)
-            is_compressed = payload.startswith(zstandard.FRAME_HEADER)  # format 1's are not
-            yield number, Publication(topic, self._decompressor.decompress(payload) if is_compressed else payload)
-
-    def outbox_after(self, after: int) -> Iterator[OutboxEntry]:
-        query = "SELECT number, topic, length(payload) = 0 FROM outbox WHERE number > ? ORDER BY number"
-        return map(OutboxEntry._make, self._database.execute(query, (after,)))
-
-    def oldest_publication(self) -> int:
-        return int(self._database.execute("SELECT min(number) FROM outbox").fetchone()[0]) if self.outbox_size else 0
-
     def close(self) -> None:
         self._resources.close()
 
     def _rows(self, owner: str) -> Iterator[tuple[str, bytes]]:
         query = "SELECT key, value, checksum FROM state WHERE owner = ? ORDER BY key"
         for key, value, checksum in self._database.execute(query, (owner,)):
-            _verify(key, value, checksum)
+            verify(key, value, checksum)
             yield key, value
 
     def _lock(self) -> None:
@@ -171,7 +155,7 @@ def back_up(path: Path, destination: Path) -> None:
         source.backup(copy)
         copy.execute("PRAGMA journal_mode = DELETE")
         for row in copy.execute("SELECT key, value, checksum FROM state"):
-            _verify(*row)
+            verify(*row)
         _write_rows(copy, FILE, {"backed_up_on": socket.gethostname().encode()})
 
 
@@ -262,32 +246,11 @@ def _connect(path: Path, options: str) -> sqlite3.Connection:
 
 
 def _write_rows(database: sqlite3.Connection, owner: str, rows: dict[str, bytes | None]) -> None:
-    kept = [(owner, key, value, _checksum(key, value)) for key, value in rows.items() if value is not None]
-    database.executemany(_PUT, kept)
+    kept = [(owner, key, value, checksum_of(key, value)) for key, value in rows.items() if value is not None]
+    insert_rows(database, "state", kept, _REPLACING)
     if len(kept) < len(rows):
         deleted = [(owner, key) for key, value in rows.items() if value is None]
         database.executemany("DELETE FROM state WHERE owner = ? AND key = ?", deleted)
-
-
-def _spans(numbers: Collection[int]) -> list[list[int]]:
-    """The first and the last of each run of consecutive numbers."""
-    spans: list[list[int]] = []
-    for number in sorted(numbers):
-        if spans and spans[-1][1] == number - 1:
-            spans[-1][1] = number
-        else:
-            spans.append([number, number])
-    return spans
-
-
-def _checksum(key: str, value: bytes) -> int:
-    return crc32(value, crc32(key.encode()))
-
-
-def _verify(key: object, value: object, checksum: object) -> None:
-    """SQLite checks the structure of a file, but not its contents."""
-    if not (isinstance(key, str) and isinstance(value, bytes) and _checksum(key, value) == checksum):
-        raise sqlite3.DatabaseError("a row does not match its checksum")
 
 
 def _new_identity() -> str:

@@ -10,7 +10,7 @@ from monitor.model.messages import Publication
 
 Numbered: TypeAlias = tuple[int, Publication]
 
-_LOAD_BELOW = 100
+_LOAD_BELOW = 700  # a storm's last slice is still here when the next commit is asked for
 _RETRY_SECONDS = 10.0
 
 

@@ -40,7 +40,7 @@ def execute(path, statement):
 
 def test_a_commit_writes_deletes_and_empties_the_outbox(path):
     with opened(path) as store:
-        ((number, publication),) = store.publications(0, 10)
+        ((number, publication),) = store.outbox.messages()
         assert publication == Publication("alarms/a", b"{}")
         store.commit([{"engine/m": {"s/0": None, "s/1": b"new"}}], [], [number])
     with opened(path) as store:
@@ -51,7 +51,7 @@ def test_a_commit_writes_deletes_and_empties_the_outbox(path):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda path: execute(path, "PRAGMA user_version = 3"), "format 3, from a newer"),
+        (lambda path: execute(path, "PRAGMA user_version = 4"), "format 4, from a newer"),
         (lambda path: path.write_text("stream,symbol\n" * 100), "damaged"),
         (lambda path: path.unlink() or execute(path, "CREATE TABLE orders (id)"), "not a state file"),
         (lambda path: path.write_bytes(path.read_bytes()[:30_000]), "damaged"),
@@ -71,7 +71,7 @@ def test_a_file_that_cannot_be_trusted_is_refused_and_left_untouched(path, spoil
 
 def test_a_refused_file_keeps_its_write_ahead_log(path, tmp_path):
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
-        database.execute("PRAGMA user_version = 3")
+        database.execute("PRAGMA user_version = 4")
         copies = [shutil.copy(f"{path}{suffix}", tmp_path / f"killed.db{suffix}") for suffix in ("", "-wal")]
     before = [copy.read_bytes() for copy in copies]
     with pytest.raises(InputError, match="newer"):

@@ -128,7 +128,7 @@ def _import(partitioning: "Partitioning", args: argparse.Namespace) -> int:
     if not path.is_file() or not path.stat().st_size:
         raise InputError(f"{path}: there is no state file there")
     with closing(Store(path)) as store, store.reading() as stored:
-        outbox = (publication for _, publication in store.publications(0, -1))
+        outbox = (publication for _, publication in store.outbox.messages())
         streams = import_state(partitioning, stored, outbox, replace=args.replace, seamless=args.seamless)
     print(f"Imported {path}: streams {streams:,}. The file is unchanged.")
     return 0
