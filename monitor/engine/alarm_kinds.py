@@ -144,6 +144,7 @@ def _silence(limit: float, last: str | None) -> Reason:
     return Reason(f"Nothing came for {duration(limit)}{after}, which is the limit.", "silence", limit, limit)
 
 
+# The gravest first.
 KINDS: dict[AlarmKind, Kind] = {
     "fault": Kind("faulty", _suspect, _fault_reason),
     "novelty": Kind("novel", lambda *_: NOVELTY, _novelty_reason),

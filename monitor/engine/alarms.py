@@ -93,16 +93,18 @@ class AlarmTracker:
         if slot not in table.annotations and not any(flags):
             return []
         annotations = table.annotate(slot)
-        active = annotations.active
-        was_calm = not active
+        was_calm, active = not annotations.active, []
         changes: list[_Change] = []
-        for (kind, rules), is_up in zip(KINDS.items(), flags, strict=True):
+        for kind, is_up in zip(KINDS, flags, strict=True):
+            standing = None if was_calm else annotations.of_kind(kind)
             if not is_up:
-                if kind in active:
-                    changes.append(("cleared", active.pop(kind)))
+                if standing:
+                    changes.append(("cleared", standing))
                 continue
-            name, standing = rules.name(table, slot), active.get(kind)
+            rules = KINDS[kind]
+            name = rules.name(table, slot)
             if standing and standing.name == name and rules.is_current(table, slot, standing.explanation.reason):
+                active.append(standing)
                 continue
             explanation = self.explainer.explain(rises.rise(at), kind)
             if standing:
@@ -110,11 +112,9 @@ class AlarmTracker:
             else:
                 alarm = Alarm(kind, name, time, events, explanation, self._new_incident(slot, kind, time, events))
             changes.append(("changed" if standing else "raised", alarm))
-            active[kind] = annotations.last_alarm = alarm
-            if time is not None:
-                annotations.raised_at = {**annotations.raised_at, name: time}
-            if kind != "silence" and annotations.first_alarm is None:
-                annotations.first_alarm = events
+            active.append(alarm)
+            annotations.note_rise(alarm, time)
+        annotations.active = tuple(active)
         annotations.alarms += was_calm and bool(active)
         return changes
 
@@ -122,7 +122,7 @@ class AlarmTracker:
         """For a stream that is about to be cleared or removed."""
         annotations = self._table.annotations.get(slot)
         if annotations and annotations.active:
-            closed, annotations.active = annotations.standing, {}
+            closed, annotations.active = annotations.active, ()
             result = read_result(self._table, slot)
             self._notices += [AlarmChange("closed", alarm, time, result) for alarm in closed]
 

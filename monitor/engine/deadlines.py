@@ -71,19 +71,18 @@ class Deadlines:
 
     def next(self, slot: int) -> tuple[float, Deadline]:
         """The stream's next deadline, which also becomes its `due`."""
-        table = self._table
-        row = table.rows[slot]
-        quiet, limit = float(row["quiet"]), self.limit(slot)
-        wait = table.monitor.runs.idle if row["events"] else math.inf
+        table, columns = self._table, self._table.columns
+        quiet, limit = columns["quiet"].item(slot), self.limit(slot)
+        wait = table.monitor.runs.idle if columns["events"].item(slot) else math.inf
         deadline: Deadline = "idle"
-        if not row["silent"] and (silence := self.with_breaks(slot, limit)) < wait:
+        if not columns["silent"].item(slot) and (silence := self.with_breaks(slot, limit)) < wait:
             wait, deadline = silence, "silence"
-        if self._soonest_stuck < math.inf and (stuck := stuck_due(row) - quiet) < wait:
+        if self._soonest_stuck < math.inf and (stuck := stuck_due(table.rows[slot]) - quiet) < wait:
             wait, deadline = stuck, "stuck"
         expires = limit == math.inf and self._expire_after < wait
-        if expires and not has_alarm(row) and table.name(slot) not in self.expected:
+        if expires and not has_alarm(table.rows[slot]) and table.name(slot) not in self.expected:
             wait, deadline = self._expire_after, "expiry"
-        row["due"] = due = math.inf if math.isnan(quiet) else quiet + wait
+        columns["due"][slot] = due = math.inf if math.isnan(quiet) else quiet + wait
         return due, deadline
 
     def with_breaks(self, slot: int, seconds: float) -> float:

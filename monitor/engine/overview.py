@@ -86,7 +86,7 @@ def capture(table: StreamTable, now: float | None) -> Capture:
                 stream = table.name(slot)
                 last_alarm[stream], raised_at[stream] = annotations.last_alarm, annotations.raised_at
                 if annotations.active:
-                    active[stream] = annotations.standing
+                    active[stream] = annotations.active
     newcomers.pop(None, None)
     monitor, log_priors = table.monitor, table.joint.blocks["log_prior"][: joint.shape[1]] * math.log(2)
 

@@ -77,7 +77,7 @@ def as_results(columns: ResultColumns, annotations: Iterable[Annotations] | None
                 dict(zip(names, logs, strict=False)) if static else None,
                 noted.alarms,
                 noted.first_alarm,
-                noted.standing if noted.active else (),
+                noted.active,
                 noted.last_alarm,
                 last_seen if isfinite(last_seen) else None,
                 missing,

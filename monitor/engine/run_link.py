@@ -77,7 +77,7 @@ class RunLink(TotalsJudge):
         """Takes back a surprise that has just been flagged, if a lost marker between two runs explains it."""
         rows, noted = self._table.rows[slot : slot + 1], self._table.annotations.get(slot)
         row, own, limit = rows[0], rows[0]["novelty"][0], self._settings.surprise
-        if not (self._markers and row["novel"] and behind_loss(rows)[0]) or (noted and "novelty" in noted.active):
+        if not (self._markers and row["novel"] and behind_loss(rows)[0]) or (noted and noted.of_kind("novelty")):
             return
         too_many = self.unpacked(self.counts(rows)[0]).sum() > _MOST_JOINED * self._known.sum(axis=1).max()
         if too_many or own["peak_drift"] > self._settings.drift or not self._markers.isdisjoint(self._evidence.skipped):

@@ -121,7 +121,7 @@ class BatchRunner:
         # One more for each new stream, or short runs could come faster than they end.
         slots = self.overdue[: None if most is None else most + self._added].tolist()
         self._added = 0
-        self.alarms.catch_up(most and most // 2 + 1)  # they cost twice as much
+        self.alarms.catch_up(most and most // 4 + 1)  # they cost four times as much
         for slot in slots:
             self._meet_deadlines(slot, self._overdue_as_of[0])
         self.alarms.announce_noted()
@@ -182,9 +182,9 @@ class BatchRunner:
             limit = self.deadlines.with_breaks(slot, self.deadlines.limit(slot))
             rested = self.now is not None and not self._watched(self.now) > row["quiet"] + limit
             kept = row["novel"] and bool(table.monitor.novelty), row["silent"] and not rested
-            fault = table.annotations[slot].active.get("fault")
+            fault = table.annotations[slot].of_kind("fault")
             renamed = fault and row["suspect"] >= 0 and fault.name != table.monitor.names[row["suspect"]]
-            timing = row["mistimed"] or "timing" in table.annotations[slot].active
+            timing = row["mistimed"] or table.annotations[slot].of_kind("timing")
             if renamed or timing or kept != (row["novel"], row["silent"]):
                 row["novel"], row["silent"] = kept
                 self.alarms.announce(slot, self.now)
@@ -304,7 +304,7 @@ class BatchRunner:
             if slot in self.alarms.noted or deadline in ("idle", "expiry"):
                 self.alarms.announce_noted()
             if deadline == "silence":
-                self.table.rows["silent"][slot] = True
+                self.table.columns["silent"][slot] = True
                 self.alarms.note(slot, time)
             elif deadline == "stuck":
                 if meet_stuck_deadline(self.table, slot):

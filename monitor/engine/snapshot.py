@@ -20,6 +20,7 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
+from monitor.engine.alarm_kinds import KINDS
 from monitor.engine.alarms import POSTPONED
 from monitor.engine.carrying import Carrier, can_carry, profile_choices, swap_rates
 from monitor.engine.layout import Layout, fingerprint, recognise
@@ -206,21 +207,22 @@ class Snapshotter:
                 _load_annotations(blob[size:], table.monitor.name, stream) if len(blob) > size else Annotations()
             )
             slot = table.add(stream)
-            silence = old_annotations.active.pop("silence", None)
+            silence = old_annotations.of_kind("silence")
             result = read_result(table, slot)
-            self._runner.notices += [AlarmChange("closed", a, stored["now"], result) for a in old_annotations.standing]
+            closed = [alarm for alarm in old_annotations.active if alarm is not silence]
+            self._runner.notices += [AlarmChange("closed", alarm, stored["now"], result) for alarm in closed]
             row = table.rows[slot]
             row["order"], row["profile"] = old["order"], profiles[old["profile"]]
             # Wherever `start` puts a new stream, this one is somewhere in mid-run.
             row["unsure"], row["silent"] = True, bool(silence)
             self._runner.deadlines.start(slot, old["quiet"])
             if silence or old_annotations.muted_until is not None:
-                kept = Annotations({"silence": silence} if silence else {}, silence, int(bool(silence)))
+                kept = Annotations((silence,) if silence else (), silence, int(bool(silence)))
                 table.annotations[slot] = replace(kept, muted_until=old_annotations.muted_until)
 
 
 def _dump_annotations(annotations: Annotations) -> bytes:
-    standing, last = annotations.standing, annotations.last_alarm
+    standing, last = annotations.active, annotations.last_alarm
     fields = {
         "active": [alarm.as_json(compact=True) for alarm in standing],
         "last_alarm": last and (last.kind if last in standing else last.as_json(compact=True)),
@@ -244,7 +246,12 @@ def _load_annotations(blob: bytes, monitor: str, stream: str) -> Annotations:
 
     stored = json.loads(blob)
     active = {alarm.kind: alarm for alarm in map(load_alarm, stored["active"])}
+    gravest_first = tuple(active[kind] for kind in KINDS if kind in active)
     last = stored["last_alarm"]
     last_alarm = last and (active[last] if last in tuple(active) else load_alarm(last))
     symbols = dict(stored.pop("strangers" if "strangers" in stored else "unknown_symbols"))  # the first is format 1's
-    return Annotations(**{**stored, "active": active, "last_alarm": last_alarm, "unknown_symbols": symbols})
+    annotations = Annotations(gravest_first, last_alarm, stored["alarms"], stored["first_alarm"])
+    annotations.muted_until, annotations.unknown_symbols = stored["muted_until"], symbols or annotations.unknown_symbols
+    if stored["raised_at"] != annotations.raised_at:
+        annotations.rises = stored["raised_at"]
+    return annotations

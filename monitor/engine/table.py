@@ -1,7 +1,6 @@
 """Every stream's state: one row of a flat array each, and annotations on the few that have had an alarm."""
 
 from dataclasses import dataclass, field
-from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,26 +17,38 @@ from monitor.model.arrays import Ints
 from monitor.model.monitor import Monitor
 from monitor.model.results import Alarm, AlarmKind
 
-_GRAVEST_FIRST = get_args(AlarmKind)
 _NO_SYMBOLS: dict[int, str] = {}
 
 
 @dataclass(slots=True)
 class Annotations:
-    active: dict[AlarmKind, Alarm] = field(default_factory=dict)
+    active: tuple[Alarm, ...] = ()  # one of each kind at most, the gravest first
     last_alarm: Alarm | None = None
     alarms: int = 0
     first_alarm: int | None = None
-    raised_at: dict[str, float] = field(default_factory=dict)  # by name; replaced on a change, since overviews share it
+    rises: dict[str, float] | None = None  # see `raised_at`. None saves a dict while `last_alarm` tells all.
     muted_until: float | None = None
     # Recent symbols that no model has, by observation. Most streams have none, and share that.
     unknown_symbols: dict[int, str] = field(default_factory=lambda: _NO_SYMBOLS)
 
     @property
-    def standing(self) -> tuple[Alarm, ...]:
-        """The active alarms, the gravest first."""
-        active = self.active
-        return tuple(active.values() if len(active) < 2 else filter(None, map(active.get, _GRAVEST_FIRST)))
+    def raised_at(self) -> dict[str, float]:
+        """When each name was last given to an alarm. It is replaced on a change, since overviews share it."""
+        if self.rises is not None:
+            return self.rises
+        last = self.last_alarm
+        return {} if last is None or last.since is None else {last.name: last.since}
+
+    def note_rise(self, alarm: Alarm, time: float | None) -> None:
+        """Of a new alarm, or of a new suspect."""
+        if self.last_alarm or self.rises is not None:
+            self.rises = self.raised_at | ({} if time is None else {alarm.name: time})
+        self.last_alarm = alarm
+        if alarm.kind != "silence" and self.first_alarm is None:
+            self.first_alarm = alarm.observation
+
+    def of_kind(self, kind: AlarmKind) -> Alarm | None:
+        return next((alarm for alarm in self.active if alarm.kind == kind), None)
 
     def add_unknown_symbol(self, number: int, symbol: str, onsets: set[int]) -> None:
         self.unknown_symbols = self.unknown_symbols or {}
@@ -82,7 +93,7 @@ class StreamTable:
         return data
 
     def as_rows(self, data: NDArray[np.uint8]) -> Records:
-        return data.reshape(-1).view(self.row_type)
+        return np.frombuffer(data.reshape(-1), self.row_type)  # `view` would check each field, which takes far longer
 
     def add(self, stream: str) -> int:
         if self._free:
@@ -161,3 +172,5 @@ class StreamTable:
         used = len(self.names)
         data[:used], changed[:used] = self.data[:used], self.changed[:used]
         self.data, self.rows, self.changed = data, self.as_rows(data), changed
+        # One cell is several times quicker to reach through these than through `rows`.
+        self.columns = {name: self.rows[name] for name, *_ in HEAD_FIELDS}

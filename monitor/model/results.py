@@ -8,7 +8,6 @@ import json
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import count, repeat
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
@@ -55,13 +54,8 @@ class Reason(NamedTuple):
 
 
 _UNRECORDED = Reason("It rose under an earlier version, which recorded no reason.", "unrecorded")
-
-
-@lru_cache(10_000)
-def _template(symbol: str | None, given: str | None = None, after_gap: bool = False) -> bytes:
-    """An observation's JSON, with a place for the number."""
-    fields = orjson.dumps({"symbol": symbol, "input": given, "after_gap": after_gap})
-    return b'{"number":%d,' + fields[1:].replace(b"%", b"%%")
+_BEFORE_SYMBOL, _AFTER_SYMBOL = b'{"number":%d,"symbol":', b',"input":null,"after_gap":false}'
+_BETWEEN_SYMBOLS = _AFTER_SYMBOL + b"," + _BEFORE_SYMBOL
 
 
 def _shared(texts: Iterable[str | None]) -> tuple[str | None, ...]:
@@ -87,7 +81,8 @@ class Explanation(NamedTuple):
     @property
     def recent(self) -> tuple[Observation, ...]:
         """Oldest first."""
-        return tuple(map(Observation, count(self.first), *self._columns()))
+        columns = self.symbols, self.inputs or repeat(None), self.gaps or repeat(False)
+        return tuple(map(Observation, count(self.first), *columns))
 
     def as_json(self, *, compact: bool = False) -> dict[str, Any]:
         """The compact form is for storing, and is a quarter of the size."""
@@ -97,15 +92,13 @@ class Explanation(NamedTuple):
 
     def for_orjson(self) -> dict[str, Any]:
         """Like `as_json`, with the recent events, which are most of the work, written already."""
-        numbers = tuple(range(self.first, self.first + len(self.symbols)))
-        return self._around(
-            {"recent": orjson.Fragment(b"[%b]" % b",".join(map(_template, *self._columns())) % numbers)}
-        )
-
-    def _columns(self) -> tuple[Iterable[Any], ...]:
-        if self.inputs or self.gaps:
-            return self.symbols, self.inputs or repeat(None), self.gaps or repeat(False)
-        return (self.symbols,)
+        symbols, first = self.symbols, self.first
+        if self.inputs or self.gaps or not symbols:
+            return self.as_json()
+        # Indented, each symbol is on a line of its own, and none can hold a line break.
+        lines = orjson.dumps(symbols, option=orjson.OPT_INDENT_2)[4:-2].replace(b"%", b"%%")
+        template = b"".join((b"[", _BEFORE_SYMBOL, lines.replace(b",\n  ", _BETWEEN_SYMBOLS), _AFTER_SYMBOL, b"]"))
+        return self._around({"recent": orjson.Fragment(template % tuple(range(first, first + len(symbols))))})
 
     def _around(self, recent: dict[str, Any]) -> dict[str, Any]:
         text, statistic, value, limit, steps, taken, usual = self.reason

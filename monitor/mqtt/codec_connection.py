@@ -31,7 +31,7 @@ from monitor.mqtt.connection import (
     ask_for_more,
 )
 
-_QOS = mqtt5.QoS.AT_LEAST_ONCE
+_QOS = mqtt5.QoS.AT_MOST_ONCE, mqtt5.QoS.AT_LEAST_ONCE
 _REST_SECONDS = 0.001
 _TOO_LARGE_ANSWER = re.compile(b"(?s)\x40(?:\3(..)%c|\4(..)%c\0)" % (TOO_LARGE_CODE, TOO_LARGE_CODE))
 
@@ -58,7 +58,7 @@ class CodecConnection(Connection, asyncio.Protocol):
     async def open(self) -> None:
         options = self._options
         settings, directory, will = options.settings, options.directory, options.will
-        retain, qos = self.publishing.retain, mqtt5.QoS(self.publishing.qos)
+        retain, qos = self.publishing.retain, _QOS[self.publishing.qos]
         connect = mqtt5.ConnectPacket(
             options.client_id,
             username=settings.user,
@@ -80,7 +80,7 @@ class CodecConnection(Connection, asyncio.Protocol):
         wanted = [
             mqtt5.TopicFilter(
                 pattern,
-                max_qos=_QOS,
+                max_qos=_QOS[1],
                 no_local=True,
                 retain_as_published=False,
                 retain_handling=always if pattern in with_retained else if_new if pattern in once else never,
@@ -95,10 +95,7 @@ class CodecConnection(Connection, asyncio.Protocol):
     def publish(self, publication: Publication) -> int:
         packet_id = next(self._packet_ids)
         retain, qos = self.publishing
-        topic, payload = publication.topic, publication.payload
-        packet = mqtt5.PublishPacket(
-            topic, payload, qos=mqtt5.QoS(qos), retain=retain, packet_id=packet_id if qos else None
-        )
+        packet = mqtt5.PublishPacket(*publication, qos=_QOS[qos], retain=retain, packet_id=packet_id if qos else None)
         if not self._unsent:
             self._loop.call_soon(self._send, b"")
             self._end_rest()  # the next alarm may be waiting for this one's answer
@@ -189,11 +186,11 @@ class CodecConnection(Connection, asyncio.Protocol):
 
     def _dispatch(self, packet: "mqtt5.Packet") -> None:
         match packet:
+            case mqtt5.PubAckPacket():
+                refused = packet.reason_code.value >= FIRST_FAILURE_CODE
+                self._listener.on_published(packet.packet_id, _describe(packet.reason_code) if refused else None)
             case mqtt5.PingRespPacket():
                 self._listener.on_ping_answer()
-            case mqtt5.PubAckPacket(packet_id=packet_id, reason_code=reason):
-                refused = reason.value >= FIRST_FAILURE_CODE
-                self._listener.on_published(packet_id, _describe(reason) if refused else None)
             case mqtt5.SubAckPacket():
                 self._listener.on_subscribed([reason.value for reason in packet.reason_codes])
             case mqtt5.ConnAckPacket(reason_code=mqtt5.ConnAckReasonCode.SUCCESS):

@@ -1,9 +1,10 @@
 """What is published about alarms: one retained topic for each stream, whose last message is its current state."""
 
-import os
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import uuid
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import count
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -14,15 +15,16 @@ from monitor.engine.building import AnyEngine
 from monitor.model.messages import FirstPublication, Publication
 from monitor.model.results import Alarm, AlarmChange, Result, incident_id
 
-_NOT_PLAIN = re.compile(r"[/+#%]|[^ -~]")
+_NOT_PLAIN = re.compile(r'[^ !"$&-*,-.0-~]')  # all but printable ASCII, and `/`, `+`, `#` and `%`
+_NO_ALARM = {"alarm": False, "active": ()}
 
 
 @dataclass
 class _Published:
     """What consumers have been told about one stream."""
 
-    topic: str | None = None  # where a message is retained
-    alarms: dict[str, dict[str, Any]] = field(default_factory=dict)  # by key, the heading last sent for each active
+    topic: str | None  # where a message is retained
+    alarms: dict[str, dict[str, Any]]  # by key, the heading last sent for each active
     withheld: bool = False  # an alarm rose while the stream was muted
 
 
@@ -36,18 +38,19 @@ def _encoded(found: re.Match[str]) -> str:
     return found[0] if kept else quote(found[0], safe="", errors="replace")
 
 
-def message_id() -> str:
-    """A random UUID, in a third of the time that the `uuid` module takes."""
-    digits = os.urandom(16).hex()
-    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-a{digits[17:20]}-{digits[20:]}"
+def message_ids() -> Iterator[str]:
+    """UUIDs that share 74 random bits, and count in the rest. Asking the system for each would cost far more."""
+    start = str(uuid.uuid4())[:-12]
+    return (f"{start}{number}" for number in count(10**11))
 
 
 class Announcer:
-    """Turns one monitor's alarm changes into publications. Each has a random id, which is committed with it."""
+    """Turns one monitor's alarm changes into publications. Each has a unique id, which is committed with it."""
 
     def __init__(self, monitor: str, settings: ServiceSettings, stored: Iterable[tuple[str, bytes]] = ()) -> None:
         self.settings = settings
         self._monitor, self._level = monitor, topic_level(monitor)
+        self._ids = message_ids()
         self._stored = dict(stored)  # as they are stored, which takes a third of the memory
         self._changed: dict[str, _Published | None] = {}  # None is one that was withdrawn
         self._withheld = {stream for stream in self._stored if self._read(stream).withheld}
@@ -57,19 +60,20 @@ class Announcer:
         self.unreconciled: list[str] = []
 
     def announce(self, notice: AlarmChange, now: float) -> None:
-        stream = notice.result.stream
+        change, alarm, time, result = notice
+        stream = result.stream
         if not self.settings.alarms.publish:
             self.withdraw(stream, now)  # if `catch_up` has yet to
             return
-        if notice.change in ("raised", "changed"):
-            if notice.result.is_muted(now):
+        if change in ("raised", "changed"):
+            if result.is_muted(now):
                 self._edit(stream).withheld = True
                 self._withheld.add(stream)
                 return
-        elif stream in self._withheld and notice.alarm.key not in self._read(stream).alarms:
+        elif stream in self._withheld and alarm.key not in self._read(stream).alarms:
             # Only the end of an unpublished alarm is withheld: a published one would stay retained for ever.
             return
-        self._publish(_heading(notice.change, notice.alarm, notice.time or now), notice.alarm, notice.result)
+        self._publish(self._heading(change, alarm, time or now), alarm, result)
 
     def end_mutes(self, engine: AnyEngine, now: float) -> None:
         """Publishes the alarms that outlasted their stream's mute."""
@@ -81,7 +85,7 @@ class Announcer:
                 published.withheld = False
                 for alarm in result.active:
                     if (known := published.alarms.get(alarm.key)) is None or known["name"] != alarm.name:
-                        self._publish(_heading("changed" if known else "raised", alarm, now), alarm, result)
+                        self._publish(self._heading("changed" if known else "raised", alarm, now), alarm, result)
 
     def restate(self) -> None:
         """For a broker whose retained messages may be gone or old. `catch_up` does the work."""
@@ -115,10 +119,9 @@ class Announcer:
         self._withheld.discard(stream)
         if published.topic:
             for heading in published.alarms.values():
-                closed = {**heading, "id": message_id(), "change": "closed", "time": now}
-                self._publications.append(
-                    Publication(published.topic, self._payload(closed, stream, {"alarm": False, "active": []}))
-                )
+                closed = {**heading, "id": next(self._ids), "change": "closed", "time": now}
+                standing = {"monitor": self._monitor, "stream": stream, **_NO_ALARM}
+                self._publications.append(Publication(published.topic, self._payload(closed | standing)))
             self._publications.append(Publication(published.topic, b""))
 
     def take_publications(self) -> list[Publication]:
@@ -147,7 +150,7 @@ class Announcer:
 
     def _read(self, stream: str) -> _Published:
         if stream in self._changed or stream not in self._stored:
-            return self._changed.get(stream) or _Published()
+            return self._changed.get(stream) or _Published(None, {})
         published = _Published(**orjson.loads(self._stored[stream]))
         for kind, heading in published.alarms.items():
             if "incident" not in heading:  # Format 1 has no ids. The engine derives the same for its stored alarms.
@@ -165,6 +168,18 @@ class Announcer:
                 if alarm.key in published.alarms:
                     self._publish(published.alarms[alarm.key], alarm, result)
 
+    def _heading(self, change: str, alarm: Alarm, time: float) -> dict[str, Any]:
+        heading = {
+            "id": next(self._ids),
+            "incident": alarm.incident,
+            "change": change,
+            "kind": alarm.kind,
+            "name": alarm.name,
+            "time": float(time),
+            "since": None if alarm.since is None else float(alarm.since),
+        }
+        return heading if alarm.part is None else heading | alarm.place
+
     def _publish(self, heading: dict[str, Any], alarm: Alarm, result: Result) -> None:
         published, topic = self._edit(result.stream), self._topic(result.stream)
         if published.topic and published.topic != topic:  # `catch_up` has yet to move it
@@ -177,18 +192,16 @@ class Announcer:
         else:
             published.alarms.pop(alarm.key, None)
         standing = result.as_json(alarm.explanation.for_orjson())
-        standing.update(alarm.place)
+        if alarm.part is not None:
+            standing |= alarm.place
         if heading["change"] == "closed":
-            standing |= {"alarm": False, "active": []}
-        self._publications.append(
-            kind(published.topic, self._payload(heading, result.stream, standing, reason=alarm.reason))
-        )
+            standing |= _NO_ALARM
+        self._publications.append(kind(topic, self._payload({**heading, "reason": alarm.reason, **standing})))
 
-    def _payload(self, heading: Mapping[str, Any], stream: str, standing: Mapping[str, Any], **more: str) -> bytes:
-        names = {"monitor": self._monitor, "stream": stream}
-        page = self.settings.http.public_url
-        link = {"url": f"{page}/?{urlencode({**names, 'incident': heading['incident']})}"} if page else {}
-        return _dump({**heading, **names, **more, **standing, **link})
+    def _payload(self, message: dict[str, Any]) -> bytes:
+        if page := self.settings.http.public_url:
+            message["url"] = f"{page}/?{urlencode({key: message[key] for key in ('monitor', 'stream', 'incident')})}"
+        return _dump(message)
 
     def _topic(self, stream: str) -> str:
         return f"{self.settings.alarms.topic}/{self._level}/{topic_level(stream)}"
@@ -205,16 +218,3 @@ def _take(waiting: list[str], most: int | None) -> list[str]:
 def _dump(value: object) -> bytes:
     # A copy, since orjson's own buffer keeps room to spare.
     return bytes(memoryview(orjson.dumps(value, option=orjson.OPT_SERIALIZE_NUMPY)))
-
-
-def _heading(change: str, alarm: Alarm, time: float) -> dict[str, Any]:
-    return {
-        "id": message_id(),
-        "incident": alarm.incident,
-        "change": change,
-        "kind": alarm.kind,
-        "name": alarm.name,
-        **alarm.place,
-        "time": float(time),
-        "since": None if alarm.since is None else float(alarm.since),
-    }

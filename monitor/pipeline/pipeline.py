@@ -35,7 +35,8 @@ from monitor.pipeline.removed_monitors import MonitorState, RemovedMonitors, mon
 ENGINE, ANNOUNCER = "engine/", "announcer/"
 PIPELINE, ROUTER, COPIES = "pipeline", "router", "copies"
 
-_LEAST_SLICE, _SLICE_WHEN_BUSY, _SLICE_WHEN_IDLE = 5, 50, 300  # streams in one commit
+_LEAST_SLICE, _SLICE_WHEN_BUSY, _SLICE_WHEN_IDLE = 5, 150, 600  # streams in one commit
+_WITHOUT_WAITING = 50  # streams, beyond which it is a storm
 _MOST_UNREAD = 20_000  # messages
 _MAYBE_A_COPY = "a message with an old timestamp may be a copy of one that has counted, as a bridge sends"
 
@@ -190,7 +191,7 @@ class Pipeline:
         self._flush()
         most = _SLICE_WHEN_BUSY if hurry or self._outcome.messages else _SLICE_WHEN_IDLE
         if hurry is Hurry.BUSY:  # an event's alarm waits for this slice, and then behind all that is `unpublished`
-            most = max(_SLICE_WHEN_BUSY // 2 - unpublished // 4, _LEAST_SLICE)
+            most = max(_SLICE_WHEN_BUSY - unpublished // 2, _LEAST_SLICE)
         for name, announcer in self._announcers.items():
             if announcer.unrestated or announcer.unreconciled:
                 if name in self.engines:
@@ -340,7 +341,7 @@ class Pipeline:
         for name in sorted(self._amid_gaps & engines.keys()):  # an engine does not store that
             dispatcher.apply(name, GapsAhead())
         for engine in engines.values() if self._paced else ():
-            engine.pace_deadlines(_SLICE_WHEN_BUSY)
+            engine.pace_deadlines(_WITHOUT_WAITING)
         self._counted = {name: engine.observations for name, engine in engines.items()}
         for name in engines.keys() - self._announcers.keys():
             self._announcers[name] = Announcer(name, config.service)

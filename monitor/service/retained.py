@@ -13,7 +13,7 @@ from monitor.config.loading import Config
 from monitor.config.settings.service import STATUS_TOPICS
 from monitor.model.messages import Publication
 from monitor.mqtt.client import ANSWER_SECONDS, connected_client
-from monitor.pipeline.alarm_messages import message_id, topic_level
+from monitor.pipeline.alarm_messages import message_ids, topic_level
 
 _QUIET_SECONDS = 1.0  # MQTT does not mark the last retained message
 
@@ -111,9 +111,9 @@ def withdrawal(topic: str, payload: bytes) -> list[Publication]:
     """Closes each alarm that a retained message has as active, and deletes the message."""
     fields = _fields(payload)
     end = {"change": "closed", "time": time.time(), "monitor": fields["monitor"], "stream": fields["stream"]}
-    active = fields.get("active")
+    active, ids = fields.get("active"), message_ids()
     closings = [
-        {"id": message_id(), **alarm, **end, "alarm": False, "active": []}
+        {"id": next(ids), **alarm, **end, "alarm": False, "active": []}
         for alarm in (active if isinstance(active, list) else ())
         if isinstance(alarm, dict)
     ]

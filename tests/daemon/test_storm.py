@@ -135,7 +135,7 @@ def test_a_storm_is_taken_in_slices_between_which_messages_are_read(owner):
     owner.speak(["busy"] * 600)
     assert owner.commit()
     engine = owner.pipeline.engines["m"]
-    assert engine.result("busy").events == 600 and engine.overview().alarm.sum() < 200
+    assert engine.result("busy").events == 600 and engine.overview().alarm.sum() < 400
     owner.publish()
     silent = [message for message in owner.received if message[0] != "busy"]
     assert silent == [(f"s{number}", "raised") for number in range(800)]
@@ -149,7 +149,7 @@ def test_short_runs_cannot_come_faster_than_their_deadlines_are_met(owner):
 
 
 def test_many_alarms_are_restated_in_slices_and_all_the_same_after_a_crash(tmp_path):
-    owner, streams = Owner(tmp_path, False), {f"s{number}" for number in range(1100)}
+    owner, streams = Owner(tmp_path, False), {f"s{number}" for number in range(1500)}
     owner.speak(streams)
     owner.fall_silent()
     owner.publish()

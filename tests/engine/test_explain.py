@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import orjson
 import pytest
 
 from monitor.config.loading import load_config
@@ -126,3 +127,14 @@ def test_unusual_totals_are_compared_with_the_nearest_healthy_runs():
     engine.apply([Event("s", "arrive", end=True)])
     reason = engine.drain()[0].alarm.explanation.reason
     assert (reason.statistic, reason.steps) == ("totals", (StepCount("tick", 3, 1.0, 5),))
+
+
+@pytest.mark.parametrize("columns", [{}, {"inputs": ("up", None, None, "%s")}, {"gaps": (False, True, False, False)}])
+@pytest.mark.parametrize("symbols", [("a,\n  b", None, '100%d "é"', "\\"), ("alone",), ()])
+def test_every_form_of_an_explanation_says_the_same(symbols, columns):
+    columns = {name: cells[: len(symbols)] for name, cells in columns.items() if any(cells[: len(symbols)])}
+    explanation = explanation_of(ABORTED * 20)._replace(first=98, symbols=symbols, **columns)
+    assert [seen["symbol"] for seen in explanation.as_json()["recent"]] == list(symbols)
+    assert orjson.loads(orjson.dumps(explanation.for_orjson())) == explanation.as_json()
+    for stored in (explanation.as_json(), explanation.as_json(compact=True)):
+        assert Explanation.from_json(json.loads(json.dumps(stored))).recent == explanation.recent
