@@ -109,3 +109,11 @@ def assert_history_is_exact(daemon, events, capsys):
     observed = [(line["stream"], line["symbol"]) for line in exported if line["kind"] == "observe"]
     assert [event for event in observed if not event[0].startswith("last-")] == events
     return len(incidents)
+
+
+# For the fixtures of format 3: two messages that they have had, and a new one.
+FORMAT_3_AGAIN = [
+    ("orders/o", '{"event": "release", "seq": 5}'),
+    ("stamped/s", '{"event": "release", "at": 1789999995.148}'),
+    ("stamped/s", '{"event": "start", "at": 1790000050.123}'),
+]
