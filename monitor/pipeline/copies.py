@@ -100,6 +100,8 @@ class CopyJudge:
             if polled:
                 return None
             verdict = self._twice_running(stamp, last, waited)
+            if last.span == _NEVER and not _tick(last):
+                return verdict  # what may be a copy is no proof that a fine clock gives two events one time
         if verdict in (None, CopyVerdict.UNSURE):
             self._write([sender], _PACKED.pack(*_following(stamp, last or stamp, first=not last)), arrived)
         return verdict

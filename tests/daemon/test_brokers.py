@@ -157,7 +157,7 @@ def test_a_filter_that_is_replaced_under_traffic_is_reported_and_blames_nobody(t
 
 def test_what_a_bridge_sends_again_at_each_connection_counts_once_across_restarts(tmp_path):
     def publish(symbols, stream, **options):
-        said = ({"event": symbol, "at": time.time()} for symbol in symbols)
+        said = ({"event": symbol, "at": next(clock)} for symbol in symbols)
         edge.publish(((f"plant/{stream}/events", json.dumps(each)) for each in said), **options)
 
     def reconnect(meanwhile):
@@ -169,6 +169,7 @@ def test_what_a_bridge_sends_again_at_each_connection_counts_once_across_restart
             relay.flowing.set()
             eventually(lambda: any(not message.retain for message in heard))
 
+    clock = count(int(time.time() * 1000))  # two readings of a real one may look like a coarse clock's
     with Mosquitto(tmp_path / "centre") as centre, Relay(centre.port) as relay:
         bridge = ["connection up", f"address {relay.url.removeprefix('mqtt://')}", "topic plant/# out 1"]
         daemon = ForkedDaemon(tmp_path, centre.url)
@@ -181,6 +182,7 @@ def test_what_a_bridge_sends_again_at_each_connection_counts_once_across_restart
             publish(TRIP[:1], "b", retain=True)
             publish(TRIP[1:], "b")
             wait_for_events(daemon, "b", 5)
+            time.sleep(2.5)  # so that what follows comes late, as after any real outage
             reconnect(lambda: publish(TRIP, "a", retain=True))
             wait_for_events(daemon, "a", 10)
             reconnect(daemon.kill)

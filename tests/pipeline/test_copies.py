@@ -77,6 +77,14 @@ def test_a_burst_with_two_alike_events_in_one_millisecond_loses_neither(tmp_path
     assert rig.standing() == (5, 0, 1)
 
 
+def test_a_copy_that_passes_for_a_burst_does_not_let_later_ones_in(tmp_path):
+    rig = StampedRig(tmp_path)
+    rig.live(trip(1.037))
+    for at in (4.3, 4.4, 4.5, 4.6, 6):
+        rig.hear(trip(1.037)[-1:], at)
+    assert rig.standing() == (9, 0, 4)
+
+
 def test_where_events_have_shared_a_time_what_may_be_a_copy_is_no_evidence(tmp_path):
     rig = StampedRig(tmp_path)
     rig.live(zip(TRIP, [0, 1, 1, 2, 3], strict=True))
