@@ -89,6 +89,14 @@ class RingReader:
         kept = [tuple(own if size == RECENT else own[:size]) for own, size in zip(symbols, counts, strict=True)]
         return list(zip(firsts, kept, inputs, after_gaps, strict=True))
 
+    def observation(self, slot: int, number: int, stage: int) -> Observation:
+        """One that may have left the ring."""
+        conditions, code = divmod(stage & ~GAP_BIT, len(self._symbols))
+        symbol, given = self._symbols[code], self._inputs[conditions % len(self._inputs)]
+        if symbol is not None and (annotations := self.table.annotations.get(slot)):
+            symbol = annotations.unknown_symbols.get(number, symbol)
+        return Observation(number, symbol, given, stage >= GAP_BIT)
+
     def replay(self, first: int, stages: Ints) -> Replayed:
         monitor = self.table.monitor
         size, codes = len(monitor.alphabet), (stages & ~GAP_BIT) % len(self._symbols)
@@ -194,15 +202,15 @@ class Rise:
 
     def observation(self, at: int) -> Observation:
         """By its place among those that are kept, from 0."""
-        return _observation(self.recent, at)
+        first, symbols, inputs, gaps = self.recent
+        return Observation(first + at, symbols[at], inputs[at] if inputs else None, gaps[at] if gaps else False)
 
     def onset(self) -> Observation | None:
         """Where the suspected fault most likely began."""
         if self.row["suspect"] < 0:
             return None
         onset = self.row["onsets"][self.row["suspect"]]
-        stages = np.array([[onset["stage"]]], np.int64)
-        return _observation(self.reader.named([self.slot], [int(onset["number"])], stages, [1])[0], 0)
+        return self.reader.observation(self.slot, int(onset["number"]), int(onset["stage"]))
 
     def most_surprising(self) -> int | None:
         # Once the healthy models are ruled out there is nothing left to be surprised.
@@ -212,8 +220,3 @@ class Rise:
         # The first of equals, where rounding alone would tell them apart.
         least = min(logs, default=0.0) + 1e-9
         return next((at for at, log in enumerate(logs) if log <= least), None)
-
-
-def _observation(recent: Recent, at: int) -> Observation:
-    first, symbols, inputs, gaps = recent
-    return Observation(first + at, symbols[at], inputs[at] if inputs else None, gaps[at] if gaps else False)
