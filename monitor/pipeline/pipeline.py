@@ -249,6 +249,8 @@ class Pipeline:
         for name, engine in self.engines.items():
             self._drain(name)
             self._keep(ENGINE + name, self._logs[name].take_changes(hurry))
+            if name in self._amid_gaps:  # which an engine that applied the log again would not know
+                self._logs[name].store_in_full()
             if observed := engine.observations - self._counted[name]:
                 outcome.observations[name] += observed
                 self._counted[name] += observed

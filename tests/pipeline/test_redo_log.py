@@ -192,3 +192,20 @@ def test_a_cluster_refuses_to_import_a_state_that_has_a_log(tmp_path):
     stored = {owner: rows.items() for owner, rows in site.disk.items()}
     with pytest.raises(InputError, match="run it and stop it"):
         import_state(Partitioning(config), stored, [], replace=False, seamless=False)
+
+
+@pytest.mark.parametrize("ended", [False, True])
+def test_a_crash_blames_no_machine_for_a_stretch_with_gaps(tmp_path, ended):
+    site = Site(conveyor(tmp_path, sensor={"deletion": 0, "insertion": 0}))
+    site.pipeline.expect_gaps(qos0_only=False)
+    site.take(bare("a", TRIP))
+    site.pipeline.receive([Message("plant/a/events", b"start", 1)] * 3, site.now)
+    if ended:
+        site.pipeline.apply(None, TimePasses(site.now))
+    site.commit()
+    site.restart()
+    assert not site.said
+    site.pipeline.apply(None, TimePasses(site.now))
+    for _ in range(2):
+        site.take(bare("b", TRIP))
+    assert site.logged
