@@ -22,6 +22,7 @@ _RECENT, _MOST_SENDERS = 32_768, 100_000
 _DAY = 86_400_000
 _TICKS = (_DAY, 3_600_000, 60_000, 1000, 100)  # milliseconds; any finer clock is taken to tell events apart
 _JITTER_SECONDS = 0.5
+_STALL_SECONDS = 3.0  # on a poor link. With a second and the jitter, it is less than a bridge's 5 s between tries
 _LATE_SECONDS = 2.0  # a message that takes this much longer than others was held up on its way
 _DISORDER_SECONDS = 10.0
 _WEAR = 0.9  # of a span or an age, so that what an outage adds does not last
@@ -47,9 +48,9 @@ _PAGE = 64  # stamps in a stored row
 
 
 class CopyVerdict(Enum):
-    COPY = auto()
-    LIKELY = auto()  # to be a copy, but its sender has given two events one time before
-    UNSURE = auto()
+    COPY = auto()  # it is dropped
+    LIKELY = auto()  # it is dropped, and leaves a gap
+    UNSURE = auto()  # it counts, between gaps, and is reported
 
 
 class _Checksums(dict[str, int]):
@@ -87,7 +88,7 @@ class CopyJudge:
         return of_topics << 31 ^ of_streams.take(stream) ^ self._checksum(monitor)
 
     def judge(
-        self, sender: int, digest: int, occurred: float, arrived: float, waited: bool, *, polled: bool
+        self, sender: int, digest: int, occurred: float, arrived: float, waited: bool, polled: bool
     ) -> CopyVerdict | None:
         """None for a new message. It does no harm to hear a `polled` state twice running."""
         stamp = _Stamp(sender, digest, occurred, arrived, arrived - occurred)
@@ -107,7 +108,7 @@ class CopyJudge:
         return verdict
 
     def judge_all(
-        self, senders: Ints, digests: Ints, occurred: Floats, arrived: Floats, waited: Bools, *, polled: bool
+        self, senders: Ints, digests: Ints, occurred: Floats, arrived: Floats, waited: Bools, polled: Bools
     ) -> dict[int, CopyVerdict]:
         """As `judge` for each, by position. Senders whose times only rise are dealt with all at once."""
         order = senders.argsort(kind="stable")
@@ -128,8 +129,9 @@ class CopyJudge:
             in_doubt = np.isin(stamps["sender"], stamps["sender"][not_later])
             odd, stamps = np.sort(order[in_doubt]), stamps[~in_doubt]
         self._write(stamps["sender"].tolist(), stamps.tobytes(), arrived.max().item())
-        fields = zip(*(cells[odd].tolist() for cells in (senders, digests, occurred, arrived, waited)), strict=True)
-        verdicts = (self.judge(*own, polled=polled) for own in fields)
+        verdicts = map(
+            self.judge, *(cells[odd].tolist() for cells in (senders, digests, occurred, arrived, waited, polled))
+        )
         return {at: verdict for at, verdict in zip(odd.tolist(), verdicts, strict=True) if verdict}
 
     def take_changes(self) -> dict[str, bytes | None]:
@@ -156,18 +158,20 @@ class CopyJudge:
     def _twice_running(self, stamp: _Stamp, first: _Stamp, waited: bool) -> CopyVerdict | None:
         """Two events that are alike have one time only if they happen within a tick of their clock."""
         tick, coarsest = _tick(first), first.grain / 1000
+        stall = _STALL_SECONDS if tick else 0.0  # on a fine clock, one seldom falls between two such events
         apart = (self._heard if waited else stamp.arrived) - first.arrived - _JITTER_SECONDS
         # A bridge that has been away sends what it has queued, and at once the last of that again.
         age = first.arrived - first.occurred - first.lag
         if first.span != _NEVER:
-            if apart > max(coarsest, 2 * first.span):
+            if apart > max(coarsest + stall, 2 * first.span):
                 return CopyVerdict.LIKELY
             return CopyVerdict.UNSURE if not waited and age > 2 * first.age + coarsest + _LATE_SECONDS else None
         if not tick:
-            in_a_burst = stamp.arrived and apart <= 0 and age <= _LATE_SECONDS  # which may have two in a millisecond
-            return CopyVerdict.UNSURE if in_a_burst else CopyVerdict.COPY
+            if apart > 0 or not stamp.arrived:
+                return CopyVerdict.COPY
+            return CopyVerdict.LIKELY if age > _LATE_SECONDS else CopyVerdict.UNSURE  # a burst may have two in a tick
         if apart > tick:
-            return CopyVerdict.UNSURE if apart + age < coarsest else CopyVerdict.COPY
+            return CopyVerdict.UNSURE if apart + age < coarsest + stall else CopyVerdict.COPY
         return CopyVerdict.UNSURE if age > tick + _LATE_SECONDS else None
 
     def _from_the_past(self, stamp: _Stamp, last: _Stamp) -> CopyVerdict | None:

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 
 from monitor.config.loading import Config
 from monitor.config.settings.service import STATUS_TOPICS
-from monitor.config.settings.source import SourceSettings
 from monitor.ingest.decoded import NOTHING_LOST, Decoded, Refusal
 from monitor.ingest.router import Router
 from monitor.model.events import Burst, Columns, Event
@@ -89,17 +88,14 @@ class Dispatcher:
         self._status_topic = config.service.mqtt.status_topic
         self.unqueued: set[str] = set()  # monitors that have had a message at QoS 0
         self._copies, self._received = copies or CopyJudge(), Received()
-        self.on_copy: Callable[[str, CopyVerdict, str], None] = lambda *_: None  # with the monitor and the topic
-
-    @cached_property
-    def _stamped(self) -> dict[str, bool]:
-        """The monitors whose messages may have a timestamp, and whether those only say where a machine is."""
-        polled = {m.name for m in self._config.monitors if isinstance(m, Monitor) and m.suppress_repeats}
-        return {
-            name: name in polled or all(map(_gives_only_values, source.each_topic()))
-            for name, source in self._config.sources.items()
+        self._stamped = {
+            name
+            for name, source in config.sources.items()
             if any(own.payload and own.payload.time for own in source.each_topic())
         }
+        # Their symbols only say where a machine is, as any signal's value does.
+        self.polled = {m.name for m in config.monitors if isinstance(m, Monitor) and m.suppress_repeats}
+        self.on_copy: Callable[[str, CopyVerdict, str], None] = lambda *_: None  # with the monitor and the topic
 
     @cached_property
     def _judges(self) -> dict[str, ArrivalJudge]:
@@ -226,7 +222,7 @@ class Dispatcher:
         if columns.occurred is None or columns.sequence is not None:
             return {}
         if end - start < _LEAST_IN_COLUMNS:
-            verdicts = map(self._judge, repeat(monitor), plain.events[start:end], places)
+            verdicts = map(self._judge, repeat(monitor), zip(plain.events[start:end]), places)
             return {at: verdict for at, verdict in enumerate(verdicts) if verdict}
         if len(places) < len(plain.places):
             columns = columns.only(slice(start, end)).compact()
@@ -237,28 +233,32 @@ class Dispatcher:
             np.asarray(columns.occurred),
             np.fmax(np.asarray(columns.time), 0.0),
             _column(list(map(self._received.delays.__getitem__, places)), np.bool_),
-            polled=self._stamped[monitor],
+            np.array([monitor in self.polled or not symbol for symbol in columns.symbols]).take(columns.symbol),
         )
 
-    def _judge(self, monitor: str, event: Event, at: int) -> CopyVerdict | None:
-        topic, payload, *_ = self._received.messages[at]
+    def _judge(self, monitor: str, events: Sequence[Event], at: int) -> CopyVerdict | None:
+        """A batch goes by the time of its last event."""
+        last, (topic, payload, *_) = events[-1], self._received.messages[at]
         return self._copies.judge(
-            self._copies.sender(monitor, topic, event.stream),
+            self._copies.sender(monitor, topic, last.stream),
             crc32(payload),
-            event.occurred or 0.0,
-            event.time or 0.0,
+            last.occurred or 0.0,
+            last.time or 0.0,
             self._received.delays[at],
-            polled=self._stamped.get(monitor, True),
+            monitor in self.polled or not any(event.symbol or event.end for event in events),
         )
 
     def _unless_copy(self, decoded: _Meanings, at: int) -> _Meanings:
-        """For a message that is decoded by itself. A batch goes by the time of its last event."""
+        """For a message that is decoded by itself."""
         kept = list(decoded)
-        stamped = {m: e for m, e in decoded if type(e) is Event and e.occurred and e.sequence is None}
-        for monitor, event in stamped.items():
+        stamped: dict[str, list[Event]] = {}
+        for monitor, item in decoded:
+            if type(item) is Event and item.occurred and item.sequence is None and monitor in self._stamped:
+                stamped.setdefault(monitor, []).append(item)
+        for monitor, events in stamped.items():
             if monitor in self._plain:
                 self._take_plain(monitor, before=at)
-            if verdict := self._judge(monitor, event, at):
+            if verdict := self._judge(monitor, events, at):
                 topic = self._received.messages[at].topic
                 own = [item for name, item in decoded if name == monitor]
                 kept = [each for each in kept if each[0] != monitor]
@@ -296,11 +296,6 @@ class Dispatcher:
                 self._refuse(monitor, item, "")
             else:
                 self._waiting[monitor].append(item)
-
-
-def _gives_only_values(source: SourceSettings) -> bool:
-    fields = source.payload
-    return source.reads_signals and not (fields and (fields.end or (fields.signals and fields.symbol)))
 
 
 def _column(cells: list[Any], kind: type) -> NDArray[Any]:

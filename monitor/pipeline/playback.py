@@ -61,10 +61,13 @@ class Playback(Dispatcher):
     def skipped(self, monitor: str, *, observed: bool) -> Iterator[str]:
         """Says what a monitor could not use. What `where` leaves out matters only if nothing was `observed`."""
         yield from self.refusals[monitor].lines(routine=True)
-        if count := self._dropped[monitor]:
-            yield f"{counted(count, 'message')} dropped, each as a copy of an earlier one with the same timestamp"
+        yield from self.dropped(monitor)
         if not observed and (count := self._not_selected[monitor]):
             yield f"`where` does not hold for {counted(count, 'message')}"
+
+    def dropped(self, monitor: str) -> Iterator[str]:
+        if count := self._dropped[monitor]:
+            yield f"{counted(count, 'message')} dropped, each as a copy of an earlier one with the same timestamp"
 
     def _read(self) -> None:
         if self._unread.messages:

@@ -2,14 +2,21 @@
 
 import json
 import random
+from collections import Counter
+from io import BytesIO
 
 import pytest
 
 import monitor
-from monitor.model.inputs import TimePasses
+from monitor.ingest.files.event_fields import EventOptions
+from monitor.ingest.files.event_file import EventFile
+from monitor.model.inputs import PossibleGap, TimePasses, one_by_one
 from monitor.model.messages import Message
+from monitor.offline.learning.training import SourceOptions, TrainingInput
 from monitor.pipeline import copies
+from monitor.pipeline.dispatch import Dispatcher
 from monitor.pipeline.pipeline import COPIES
+from tests.pipeline.test_columns import Kept
 from tests.pipeline.test_pipeline import Rig
 from tests.support.belts import TRIP, belt_events
 
@@ -77,6 +84,21 @@ def test_a_burst_with_two_alike_events_in_one_millisecond_loses_neither(tmp_path
     assert rig.standing() == (5, 0, 1)
 
 
+def test_in_a_backlog_the_second_is_dropped_but_leaves_a_gap(tmp_path):
+    rig = StampedRig(tmp_path)
+    rig.live(trip(1.037))
+    rig.hear(zip(TRIP, [10.001, 10.002, 10.002, 10.003, 10.004], strict=True), 100, delayed=True)
+    assert rig.standing() == (9, 0, 0) and rig.settled.inputs["m"][2] == PossibleGap(stream="a")
+
+
+def test_a_link_that_stalls_between_two_alike_events_of_one_second_loses_neither(tmp_path):
+    rig = StampedRig(tmp_path)
+    for began in (0, 10, 20):
+        for symbol, at, lag in zip(TRIP, [0, 0, 0, 5, 6], [0.1, 0.2, 3.5 if began else 0.3, 0.1, 0.1], strict=True):
+            rig.hear([(symbol, began + at)], began + at + lag)
+    assert rig.standing() == (15, 0, 0)
+
+
 def test_a_copy_that_passes_for_a_burst_does_not_let_later_ones_in(tmp_path):
     rig = StampedRig(tmp_path)
     rig.live(trip(1.037))
@@ -114,6 +136,34 @@ def test_messages_without_a_time_and_polled_states_are_left_alone(tmp_path):
     rig.start()
     rig.hear([("tick", 0)] * 3, 100, stream="b")
     assert rig.standing("b") == (3, 0, 0)
+
+
+@pytest.mark.parametrize("at_once", [1, 40])
+def test_values_may_repeat_beside_symbols_that_may_not(tmp_path, at_once):
+    rig = StampedRig(tmp_path, payload={"symbol": "is", "time": "at", "signals": {"v": "v"}}, signals={"v": {}})
+    inputs = Kept()
+    dispatcher = Dispatcher(rig.pipeline.config, {"m": inputs}, print)
+    said = {"poll": {"v": 1}, "event": {"v": 1, "is": "start"}}
+    for at in (1, 20):
+        for name, fields in said.items():
+            payload = json.dumps({**fields, "at": NOON + 0.123}).encode()
+            dispatcher.receive([Message(f"plant/{name}{n}", payload, 1) for n in range(at_once)], NOON + at)
+    dispatcher.flush()
+    assert Counter(event.symbol for event in one_by_one(inputs)) == {None: 2 * at_once, "start": at_once}
+
+
+@pytest.mark.parametrize("polled", [False, True])
+def test_learn_drops_what_the_daemon_would_and_says_so(polled):
+    said = [
+        {"topic": "plant/a", "time": NOON + at, "payload": stamped("a", "start", 0.123).payload.decode()}
+        for at in (1, 11, 21)
+    ]
+    fields, warnings = [("symbol", "is"), ("time", "at")], []
+    given = TrainingInput(SourceOptions(topic="plant/+", payload=fields, suppress_repeats=polled), None, frozenset())
+    given.read(
+        EventFile(BytesIO("\n".join(map(json.dumps, said)).encode()), "a.jsonl", EventOptions()), warnings.append
+    )
+    assert [line.partition(",")[0] for line in warnings] == ([] if polled else ["2 messages dropped"])
 
 
 def test_a_clock_that_is_set_back_is_followed(tmp_path):

@@ -71,6 +71,8 @@ class TrainingInput:
         """Adds a recording of its own to the log."""
         name = self.name
         playback = Playback(Config(Path(), ServiceSettings(), (), {name: self._source}), {name: self})
+        if self.log.suppress_repeats:
+            playback.polled.add(name)
         monitors: set[str] = set()
         last_message: float | None = None  # on any topic
         self._used, self.log.file = 0, file.name
@@ -95,7 +97,7 @@ class TrainingInput:
             self.inherited.section["topic"] = _covering(self._topics)
         if not self._used:
             warn(f"{file.name}: there are no events{self._why_none(playback.refusals[name])}")
-        for line in playback.refusals[name].lines():
+        for line in (*playback.refusals[name].lines(), *playback.dropped(name)):
             warn(line)
 
     def apply(self, inputs: Iterable[Input]) -> None:
