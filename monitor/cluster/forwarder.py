@@ -7,6 +7,7 @@ wakes up cannot commit, so all that it can send is a repeat.
 
 import asyncio
 import os
+import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -17,7 +18,7 @@ from monitor.cluster.batches import BatchWriter
 from monitor.cluster.jetstream import JetStream, UnavailableError
 from monitor.cluster.journal import Changes, FencedError, Journal, State
 from monitor.cluster.partitioning import Partitioning
-from monitor.cluster.stale_alarms import LOOKED, offer_stale_alarms, read_former_status
+from monitor.cluster.stale_alarms import LOOKED, offer_stale_alarms
 from monitor.cluster.subjects import BATCH, INTAKE, events_prefix
 from monitor.ingest.router import Router
 from monitor.logs import log
@@ -26,6 +27,7 @@ from monitor.mqtt.ledger import Ledger
 from monitor.mqtt.publisher import Publisher
 from monitor.mqtt.subscriber import Subscriber
 from monitor.service.intake import Intake
+from monitor.service.retained import read_former_status
 from monitor.service.subscriptions import subscriptions_for
 
 _LEDGER, _SESSION, _RECORDS = "ledger", "session", "records"  # the owners in its state
@@ -93,7 +95,8 @@ class Forwarder:
         old = [pattern for pattern in session.get("filters", ()) if pattern not in wanted][-_MOST_OLD_FILTERS:]
         client_id = session.get("client_id") or f"fsm-cluster-{os.urandom(5).hex()}"
         self._may_be_stale = session.get("may_be_stale", True)
-        former = session["former_status"] if "former_status" in session else await read_former_status(config)
+        if (former := session.get("former_status")) is None:
+            former = await asyncio.to_thread(read_former_status, config, threading.Event())
         # This ends the former holder's chain. The broker must learn no id or filter that a crash would make us forget.
         await self._commit({_SESSION: _rows(client_id=client_id, filters=[*old, *wanted], former_status=former)})
         await self._send_records()

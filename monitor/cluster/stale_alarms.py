@@ -60,15 +60,6 @@ async def offer_stale_alarms(
             await send()
 
 
-async def read_former_status(config: Config) -> str:
-    """What a configured status topic says before the intake first writes there."""
-    if topic := config.service.mqtt.status_topic:
-        with suppress(InputError):
-            retained = await asyncio.to_thread(read_retained, config, [topic], threading.Event())
-            return status_in(retained.get(topic)) or ""
-    return ""
-
-
 async def offer_without_an_intake(
     partitioning: Callable[[], Partitioning], jetstream: JetStream, in_charge: Callable[[], bool]
 ) -> None:

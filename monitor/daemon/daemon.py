@@ -25,7 +25,7 @@ from monitor.mqtt.subscriber import Subscriber, Subscriptions
 from monitor.service.health import Health
 from monitor.service.http import serve
 from monitor.service.process import check_start, running_beside
-from monitor.service.retained import alarm_filters, read_retained, read_status, status_in
+from monitor.service.retained import alarm_filters, read_former_status, read_retained, read_status
 from monitor.service.service import NOT_COMMITTED, EngineThread, Service, TryAgainError, holds_stream
 from monitor.service.startup import EarlyListener
 from monitor.service.subscriptions import subscriptions_for
@@ -169,11 +169,9 @@ class Daemon(Service):
         """A new state reads a configured status topic before it writes there, to know whose the retained alarms are."""
         custody, topic = self._committer.custody, self.config.service.mqtt.status_topic
         if topic and custody.may_be_stale and not custody.succeeds and custody.former_status is None:
-            retained: dict[str, bytes] = {}
-            with suppress(InputError):
-                retained = await asyncio.to_thread(read_retained, self.config, [topic], self._stop_looking)
+            status = await asyncio.to_thread(read_former_status, self.config, self._stop_looking)
             if not self._stopping:
-                custody.former_status = status_in(retained.get(topic)) or ""
+                custody.former_status = status
                 await self._step()
 
     async def _clear_stale_alarms(self) -> None:

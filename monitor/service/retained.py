@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -11,6 +12,7 @@ from paho.mqtt.client import MQTTMessage
 
 from monitor.config.loading import Config
 from monitor.config.settings.service import STATUS_TOPICS
+from monitor.model.errors import InputError
 from monitor.model.messages import Publication
 from monitor.mqtt.client import ANSWER_SECONDS, connected_client
 from monitor.pipeline.alarm_messages import message_ids, topic_level
@@ -64,6 +66,14 @@ def read_status(config: Config, topic: str, spare_id: str, stopping: threading.E
         while not (echoed.wait(0.1) or stopping.is_set() or time.monotonic() > deadline):
             pass
     return "offline" if echoed.is_set() else None
+
+
+def read_former_status(config: Config, stopping: threading.Event) -> str:
+    """What a configured status topic says before we first write there. It is empty if that cannot be told."""
+    if topic := config.service.mqtt.status_topic:
+        with suppress(InputError):
+            return status_in(read_retained(config, [topic], stopping).get(topic)) or ""
+    return ""
 
 
 def status_in(payload: bytes | None) -> str | None:
