@@ -19,7 +19,7 @@ import zstandard
 from monitor.engine.building import AnyEngine
 from monitor.model.events import Burst, Columns, Event
 from monitor.model.inputs import Input, Resume, TimePasses
-from monitor.model.machine import modelled
+from monitor.model.machine import Machine, modelled
 from monitor.model.results import Alarm, AlarmChange, Notice, Rejected
 
 PREFIX = "redo/"
@@ -54,6 +54,9 @@ class RedoLog:
         self.engine = engine
         # It is not stored which runs may have begun unheard.
         self._usable = not any(own.novelty and own.novelty.late_start for own in modelled(engine.monitor))
+        # A machine has a row for each part besides its own. No log covers more rows than a backlog's may.
+        parts = len(engine.monitor.modelled) if isinstance(engine.monitor, Machine) else 0
+        self._most_streams = Hurry.BEHIND // (1 + parts)
         self._in_full = True
         self._overdue = self._pause = 0
         self._paused_at = Hurry.NONE
@@ -145,9 +148,10 @@ class RedoLog:
                 run = [(control.now,) for control in run]
             runs.append((_NAMES[kind], run))
         self._alarm_changes += len(told)
-        if len(self._streams) > hurry and self._logged < 2 * len(self._streams):
+        most = min(hurry, self._most_streams)
+        if len(self._streams) > most and self._logged < 2 * len(self._streams):
             self._pause, self._paused_at = _PAUSE, hurry
-        if not 0 < len(self._streams) <= hurry or self._alarm_changes > _MOST_ALARM_CHANGES:
+        if not 0 < len(self._streams) <= most or self._alarm_changes > _MOST_ALARM_CHANGES:
             return None
         changes = [(n.result.stream, n.change in ("raised", "changed"), n.alarm.as_json(compact=True)) for n in told]
         try:

@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 import yaml
 
-from benchmarks.traffic import controllers
+from benchmarks.traffic import PARTS, controllers
 from monitor.cluster.importing import import_state
 from monitor.cluster.partitioning import Partitioning
 from monitor.config.loading import load_config
@@ -171,6 +171,15 @@ def test_a_backlog_is_logged_for_more_streams_than_live_traffic_is(tmp_path):
     site.hurry = Hurry.BEHIND
     site.take(crowd)
     assert site.logged
+
+
+@pytest.mark.parametrize("more", [0, 1])
+def test_a_log_covers_fewer_machines_since_each_part_has_a_row(tmp_path, more):
+    machines = Hurry.BEHIND // (1 + PARTS) + more
+    traffic = controllers(tmp_path / "site", streams=machines)
+    site = Site(load_config(traffic.config), Hurry.BEHIND)
+    site.take(traffic.messages(machines))
+    assert site.logged == 1 - more
 
 
 def test_the_log_is_bounded(tmp_path):
