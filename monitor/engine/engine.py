@@ -101,12 +101,8 @@ class Engine:
         """For `ExpiryCuts`, as is the next."""
         slots = np.fromiter(map(self._table.slots.get, streams, repeat(-1)), np.int64, len(streams))
         held = np.fmin.reduce(self._table.rows["quiet"][slots[slots >= 0]], initial=math.inf)
-        return min(
-            [
-                float(held),
-                *(self._leftovers.since.get(streams[at], math.inf) for at in np.flatnonzero(slots < 0).tolist()),
-            ]
-        )
+        gone = (self._leftovers.since.get(streams[at], math.inf) for at in np.flatnonzero(slots < 0).tolist())
+        return min([float(held), *gone])
 
     def advance_one(self, stream: str, now: float) -> None:
         self._run_released(mark_held(self._orderer.advance_one(stream, now)))

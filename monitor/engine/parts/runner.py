@@ -364,10 +364,8 @@ class MachineRunner:
 
     def _announce_reading(self, state: MachineState, finding: Finding, time: float | None = None) -> None:
         """At that time, or else at the moment that the plan holds."""
-        (check, reason, began), time = (
-            finding,
-            known(self.record["watched"].item() + self.downtime) if time is None else time,
-        )
+        check, reason, began = finding
+        time = known(self.record["watched"].item() + self.downtime) if time is None else time
         if reason is None:
             self.announce(state, "cleared", state.active[check.key], time)
             return
