@@ -135,7 +135,7 @@ def test_a_storm_is_taken_in_slices_between_which_messages_are_read(owner):
     owner.speak(["busy"] * 600)
     assert owner.commit()
     engine = owner.pipeline.engines["m"]
-    assert engine.result("busy").events == 600 and engine.overview().alarm.sum() < 400
+    assert engine.result("busy").events == 600 and engine.overview().alarm.sum() < 250
     owner.publish()
     silent = [message for message in owner.received if message[0] != "busy"]
     assert silent == [(f"s{number}", "raised") for number in range(800)]
